@@ -1,0 +1,145 @@
+"""The command line. Each command imports what it needs, so that --help is instant."""
+
+import errno
+import os
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from earmark.errors import EarmarkError
+
+app = typer.Typer(
+    help="Labelled audio clips in; a cross-validated ensemble, submissions and notebooks out.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+DATA_HELP = "A folder, a labels table, or one of: demo, esc10, esc50, fsdkaggle2018."
+Changes = Annotated[
+    list[str] | None,
+    typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),
+]
+
+
+@app.command()
+def run(
+    recipe: Annotated[
+        str, typer.Argument(help="A YAML file, or a name: demo, quick, scratch, best, ...")
+    ],
+    data: Annotated[str, typer.Option(help=DATA_HELP)] = "demo",
+    out: Annotated[Path | None, typer.Option(help="Default: outputs/<recipe>-<data name>.")] = None,
+    changes: Changes = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Notebooks to run at once.")] = None,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="List the notebook executions and stop.")
+    ] = False,
+    scheduler: Annotated[
+        str | None, typer.Option(metavar="ADDR", help="Run on a Dask cluster.")
+    ] = None,
+) -> None:
+    """Train, analyse and blend. Finished work is skipped."""
+    from earmark.sweep.run import run
+
+    run(recipe, data, out, changes or [], jobs=jobs, dry_run=dry_run, scheduler=scheduler)
+
+
+@app.command()
+def check(
+    data: Annotated[str, typer.Argument(help=DATA_HELP)],
+    csv: Annotated[Path | None, typer.Option(help="Write the clip table here.")] = None,
+    changes: Changes = None,
+) -> None:
+    """Say how the data is read, and what is wrong with it."""
+    from earmark.commands.check import check
+
+    check(data, csv, changes or [])
+
+
+@app.command()
+def predict(
+    out: Annotated[Path, typer.Argument(help="A finished experiment.")],
+    audio: Annotated[list[Path], typer.Argument(help="Files or folders.")],
+    member: Annotated[str | None, typer.Option(help="Use one member, not the blend.")] = None,
+    csv: Annotated[Path | None, typer.Option(help="Write every class's probability here.")] = None,
+    timeline: Annotated[bool, typer.Option("--timeline", help="Score window by window.")] = False,
+    window: Annotated[float, typer.Option(help="Seconds in a timeline's window.")] = 2.0,
+    hop: Annotated[
+        float | None, typer.Option(help="Seconds between windows. Default: one window.")
+    ] = None,
+    threshold: Annotated[
+        float, typer.Option(min=0, max=1, help="Least probability for a window's label.")
+    ] = 0.5,
+    plot: Annotated[
+        Path | None, typer.Option(help="Draw the timeline in this PNG, SVG or PDF.")
+    ] = None,
+    audacity: Annotated[
+        Path | None, typer.Option(help="Write the timeline as an Audacity label track.")
+    ] = None,
+) -> None:
+    """Tag audio with a finished experiment."""
+    from earmark.commands import predict
+
+    if timeline or plot or audacity:
+        settings = {"window": window, "hop": hop, "threshold": threshold}
+        predict.over_time(out, audio, member, settings, csv=csv, plot=plot, audacity=audacity)
+    else:
+        predict.whole_clips(out, audio, member, csv)
+
+
+@app.command()
+def score(submission: Path, truth: Path) -> None:
+    """Score a submission as Kaggle does: MAP@3, or lwlrap for several labels per clip."""
+    from earmark.scoring.submission import score_file
+    from earmark.terminal import print_table
+
+    print_table(score_file(submission, truth))
+
+
+@app.command()
+def compare(outs: Annotated[list[Path], typer.Argument(help="Finished experiments.")]) -> None:
+    """Set experiments side by side: what differs, and whether it matters."""
+    from earmark.commands.compare import compare
+
+    compare(outs)
+
+
+@app.command()
+def cache(
+    clear: Annotated[
+        bool, typer.Option("--clear", help="Delete it; it is rebuilt as needed.")
+    ] = False,
+) -> None:
+    """Show where the cache is and how large."""
+    from earmark.commands.cache import show
+
+    show(clear=clear)
+
+
+@app.command()
+def init(folder: Path) -> None:
+    """Copy the notebooks and recipes into a folder, to edit. `run` prefers them from there."""
+    from earmark.shipped import copy_to
+
+    written, kept = copy_to(folder)
+    print(
+        f"Wrote {len(written)} files into {folder}"
+        + f", and left {len(kept)} as they were" * bool(kept)
+        + "."
+    )
+
+
+def main() -> None:
+    os.environ.setdefault("MPLBACKEND", "agg")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        app()
+    except (EarmarkError, OSError, MemoryError) as error:
+        from earmark.terminal import printable
+
+        full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
+        text = f"The disk is full. {error}" if full else str(error) or "Out of memory."
+        sys.exit(printable(f"Error: {text}"))

@@ -1,0 +1,107 @@
+"""The clip table, with what is known about the data as a whole."""
+
+import os
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from earmark.data import labels
+from earmark.data.folder import EXPERIMENT_MARKER
+from earmark.data.split import Split
+from earmark.errors import EarmarkError
+from earmark.files import digest, read_json, write_json, write_text
+
+FORMAT = 1
+COLUMNS = {
+    "fname": str,
+    "label": str,
+    "split": str,
+    "fold": "Int64",
+    "verified": int,
+    "source": int,
+    "usage": str,
+    "correction": str,
+    "excluded": int,
+    "path": str,
+    "audio_id": str,
+    "seconds": float,
+    "rate": int,
+    "channels": int,
+    "codec": str,
+    "problem": str,
+}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """`left_out` gives the problem of each training file that is not in `clips`."""
+
+    clips: pd.DataFrame
+    root: Path
+    classes: list[str]
+    multilabel: bool
+    description: str
+    folds_given: bool
+    submission_header: list[str]
+    left_out: dict[str, str]
+    notes: list[str]
+
+    @cached_property
+    def train(self) -> pd.DataFrame:
+        return self.clips[self.clips["split"] == "train"].set_index("fname", drop=False)
+
+    @cached_property
+    def test(self) -> pd.DataFrame:
+        return self.clips[self.clips["split"] == "test"].set_index("fname", drop=False)
+
+    @cached_property
+    def folds(self) -> list[int]:
+        return sorted(int(fold) for fold in self.train["fold"].unique())
+
+    @cached_property
+    def fingerprint(self) -> str:
+        """Of all that shapes training and its prediction tables. Test labels are no part of it."""
+        shaping = ["fname", "label", "fold", "verified", "source", "correction", "excluded"]
+        train = self.train[[*shaping, "audio_id"]].to_csv(index=False)
+        test = self.test[["fname", "audio_id"]].to_csv(index=False)
+        return digest(train, test, self.classes, self.multilabel)
+
+    def targets(self, cells: pd.Series) -> np.ndarray:
+        return labels.to_targets(cells.tolist(), self.classes, multilabel=self.multilabel)
+
+    def split(self, rows: pd.DataFrame, rate: int) -> Split:
+        """These rows of the clip table, with their audio at `rate`. Test labels are withheld."""
+        return Split(
+            names=rows["fname"].to_numpy(object),
+            paths=np.array([f"{self.root}/{path}" for path in rows["path"].tolist()], object),
+            audio_ids=rows["audio_id"].to_numpy(object),
+            sources=rows["source"].to_numpy(),
+            targets=self.targets(rows["label"].where(rows["split"] == "train", "")),
+            verified=rows["verified"].to_numpy(bool),
+            rate=rate,
+            multilabel=self.multilabel,
+        )
+
+    def write_clips(self, path: Path) -> None:
+        write_text(path, self.clips.to_csv(index=False, lineterminator="\n"))
+
+    def save(self, out: Path) -> None:
+        facts = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "clips"}
+        facts["root"] = os.path.relpath(self.root.resolve(), out.resolve())
+        write_json(out / EXPERIMENT_MARKER, {"format": FORMAT} | facts)
+        self.write_clips(out / "clips.csv")
+
+    @classmethod
+    def load(cls, out: Path) -> "Dataset":
+        facts = read_json(out / EXPERIMENT_MARKER)
+        if not facts:
+            raise EarmarkError(f"{out} is not an experiment: it has no {EXPERIMENT_MARKER}.")
+        if facts.pop("format") > FORMAT:
+            raise EarmarkError(f"{out} was written by a newer Earmark. Upgrade to open it.")
+        clips = pd.read_csv(
+            out / "clips.csv", dtype=COLUMNS, keep_default_na=False, na_values={"fold": [""]}
+        )
+        return cls(clips=clips, **facts | {"root": (out / facts["root"]).resolve()})

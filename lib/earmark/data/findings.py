@@ -1,0 +1,80 @@
+"""What is worth knowing about a data set before training on it."""
+
+import pandas as pd
+
+from earmark.data.dataset import Dataset
+from earmark.errors import some
+
+
+def summary(dataset: Dataset) -> dict[str, str]:
+    train, test = dataset.train, dataset.test
+    counts = dataset.targets(train["label"]).sum(axis=0)
+    kind = "several labels per clip" if dataset.multilabel else "one label per clip"
+    return {
+        "read from": dataset.description,
+        "training clips": f"{len(train):,} ({train['seconds'].sum() / 60:,.1f} minutes), "
+        f"{train['verified'].sum():,} verified",
+        "test clips": f"{len(test):,}, {(test['label'] != '').sum():,} with labels",
+        "classes": f"{len(counts)}, with {counts.min():,.0f} to {counts.max():,.0f} clips each, "
+        f"{kind}: {some(dataset.classes, 12)}",
+        "folds": f"{len(dataset.folds)}, "
+        + ("as given with the data" if dataset.folds_given else "dealt by label and source"),
+    }
+
+
+def problem_files(dataset: Dataset) -> pd.DataFrame:
+    rows = [(name, "train", why, "left out") for name, why in dataset.left_out.items()]
+    flagged = dataset.clips[dataset.clips["problem"] != ""]
+    for name, split, why in zip(
+        flagged["fname"], flagged["split"], flagged["problem"], strict=True
+    ):
+        rows.append((name, split, why, "kept" if why == "silent" else "scored from class priors"))
+    return pd.DataFrame(rows, columns=["fname", "split", "problem", "what happens"])
+
+
+def duplicates(dataset: Dataset) -> pd.DataFrame:
+    """Each set of training files with identical audio, and why it matters."""
+    clips = dataset.clips[dataset.clips["audio_id"] != ""]
+    rows = []
+    for _, same in clips[clips.duplicated("audio_id", keep=False)].groupby("audio_id"):
+        train = same[same["split"] == "train"]
+        concerns = {
+            "straddle folds": train["fold"].nunique() > 1,
+            "carry different labels": train["label"].nunique() > 1,
+            "also in the test set": len(train) < len(same),
+        }
+        if len(train):
+            concern = ", ".join(text for text, holds in concerns.items() if holds)
+            rows.append((some(same["fname"], 6), concern or "harmless"))
+    return pd.DataFrame(sorted(rows), columns=["identical audio", "concern"])
+
+
+def remarks(dataset: Dataset) -> list[str]:
+    """One line for each thing that a user should look at."""
+    lines = []
+    for (split, outcome), files in problem_files(dataset).groupby(["split", "what happens"]):
+        named = [
+            f"{name} ({why})" for name, why in zip(files["fname"], files["problem"], strict=True)
+        ]
+        lines.append(f"Problem files in {split}, {outcome}: {some(named, 50)}")
+    for concern, sets in duplicates(dataset).groupby("concern"):
+        lines.append(f"Duplicates, {concern}: {some(sets['identical audio'], 5, '; ')}")
+    return lines + cautions(dataset)
+
+
+def cautions(dataset: Dataset) -> list[str]:
+    """The remarks that are not about particular files."""
+    lines, train = list(dataset.notes), dataset.train
+    counts = dataset.targets(train["label"]).sum(axis=0)
+    if rare := [c for c, n in zip(dataset.classes, counts, strict=True) if n < len(dataset.folds)]:
+        lines.append(f"Classes with fewer clips than folds have unsteady scores: {some(rare)}")
+    if straddling := int((train.groupby("source")["fold"].nunique() > 1).sum()):
+        lines.append(
+            f"Sources that straddle the given folds: {straddling:,}. The folds are kept, and no "
+            "model trains on a source that it is scored on."
+        )
+    if not dataset.multilabel and (new := set(dataset.test["label"]) - {"", *dataset.classes}):
+        lines.append(f"Test labels that no training clip has count as misses: {some(sorted(new))}")
+    if not train["verified"].any():
+        lines.append("No clip is verified, so scores are against labels that may be wrong.")
+    return lines

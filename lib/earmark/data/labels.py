@@ -1,0 +1,86 @@
+"""Label text: spellings of one class, and cells that hold several labels."""
+
+import csv
+import io
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from earmark.errors import EarmarkError
+
+SEPARATORS = ",;|"
+
+
+def tidy(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", label).split())
+
+
+def identity(label: str) -> str:
+    """Labels with one identity differ only by case or spacing."""
+    return tidy(label).casefold().replace(" ", "")
+
+
+def join(labels: Iterable[str], separator: str = ",") -> str:
+    """Labels in one cell, with quotes around any that contain the separator."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="").writerow(labels)
+    return text.getvalue()
+
+
+def split(cell: str, separator: str = ",") -> list[str]:
+    parts = next(csv.reader([tidy(cell)], delimiter=separator, skipinitialspace=True), [])
+    return [part.strip() for part in parts if part.strip()]
+
+
+def parts(cell: str, *, multilabel: bool) -> list[str]:
+    """The labels in a cell of the clip table."""
+    return split(cell) if multilabel else [cell] * bool(cell)
+
+
+def find_separator(cells: Iterable[str], *, plural: bool, multilabel: bool | None) -> str | None:
+    """What separates the labels in a cell, or None if each cell is one label.
+
+    "dog,rain" is two labels if the column's name is plural, or if "dog" also stands alone.
+    "Chink, clink" is one if its parts occur nowhere else. Anything between is for the user to say.
+    """
+    distinct = {tidy(cell) for cell in cells}
+    mark = max(SEPARATORS, key=lambda mark: sum(mark in cell for cell in distinct))
+    joined = sorted(cell for cell in distinct if mark in cell)
+    if multilabel is not None or not joined:
+        return mark if multilabel else None
+    uses = Counter(identity(part) for cell in joined for part in set(split(cell, mark)))
+    if plural or any(identity(cell) in uses for cell in distinct):
+        return mark
+    if max(uses.values(), default=1) == 1:
+        return None
+    raise EarmarkError(
+        f"Is {joined[0]!r} one label or several? Say which with --set data.multilabel=false "
+        "or --set data.multilabel=true."
+    )
+
+
+def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
+    """For each label, the commonest way that its class is written."""
+    counts: dict[str, Counter[str]] = defaultdict(Counter)
+    for label, count in Counter(labels).items():
+        counts[identity(label)][label] = count
+    return {
+        label: min(ways, key=lambda way, ways=ways: (-ways[way], way))  # type: ignore[misc]
+        for ways in counts.values()
+        for label in ways
+    }
+
+
+def to_targets(cells: Iterable[str], classes: Sequence[str], *, multilabel: bool) -> np.ndarray:
+    """(clips, classes) of 0 and 1. Labels outside `classes` leave no mark."""
+    cells, position = list(cells), {name: index for index, name in enumerate(classes)}
+    columns = {
+        cell: [position[p] for p in parts(cell, multilabel=multilabel) if p in position]
+        for cell in set(cells)
+    }
+    targets = np.zeros((len(cells), len(classes)), np.float32)
+    for row, cell in enumerate(cells):
+        targets[row, columns[cell]] = 1
+    return targets

@@ -1,0 +1,206 @@
+"""Recognising a data set: which files are training and test clips, and with which labels."""
+
+import posixpath
+import re
+from collections import Counter
+from dataclasses import dataclass, field
+from itertools import combinations
+from pathlib import Path
+
+from earmark.data import labels
+from earmark.data.folder import Folder, words
+from earmark.data.listings import TEST_WORDS, TRAIN_WORDS, LabelsTable, Listing
+from earmark.data.options import DataOptions
+from earmark.data.tables import key
+from earmark.errors import EarmarkError, some
+
+FILLER_WORDS = {"audio", "wav", "wavs", "clips", "data", "set", "files", "fsdkaggle", "fold"}
+
+
+@dataclass
+class Layout:
+    """`listings` have one entry per clip, under its final name."""
+
+    root: Path
+    description: str
+    listings: list[Listing] = field(default_factory=list)
+    multilabel: bool = False
+    submission_header: list[str] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+
+
+def recognise(place: Path, options: DataOptions, only: str | None = None) -> Layout:
+    """Read a data folder, or one labels table with the audio around it."""
+    folder = Folder(place if place.is_dir() else place.parent)
+    if place.is_file() and not folder.audio:
+        folder = Folder(place.parent.parent)
+    if not folder.audio:
+        raise EarmarkError(f"There are no audio files under {place}. Unpack any archives first.")
+    found = [t for path in folder.tables if (t := LabelsTable.read(path, folder, options.columns))]
+    found = [t for t in found if not t.is_sample or "sample" in t.words]
+    placed = _by_folders(folder.audio)
+    training = _training_tables(found, place, placed)
+    used = training + sorted((t for t in found if t.is_test), key=lambda t: not t.is_sample)
+    names = [] if training else ["one folder per class"]
+    layout = Layout(folder.root, ", ".join(names + [table.table.path.name for table in used]))
+
+    problems: list[str] = []
+    listed = {table: table.listings(problems, only) for table in used}
+    _refuse_rivals({table: listed[table] for table in training})
+    rows = [listing for listings in listed.values() for listing in listings]
+    known = {listing.path for listing in rows}
+    sample = next((table for table in used if table.is_sample), None)
+    for listing in placed:
+        if listing.split == "test" and not sample and listing.path not in known:
+            rows.append(listing)
+        elif not training and (listing.split == "train") != (listing.path in known):
+            rows.append(listing)
+    plural = any(key(t.table.header[t.at["label"]]) in ("labels", "tags") for t in training)
+    _settle_labels(layout, rows, plural, options.multilabel if training else False)
+    layout.listings = _merged(rows, problems)
+    _name_clips(layout.listings, keep={row.path for row in listed[sample]} if sample else set())
+    for row in (row for row in layout.listings if row.split == "train"):
+        if not row.label and not layout.multilabel:
+            problems.append(f"{row.where}: {row.name!r} has no label")
+        if row.fold == "":
+            problems.append(f"{row.where}: {row.name!r} has no fold")
+    if problems:
+        heading = f"{len(problems):,} problem{'s' * (len(problems) > 1)} in {place}:"
+        raise EarmarkError(some([heading, *problems], 201, "\n  "))
+
+    if sample:
+        layout.submission_header = sample.table.header
+        asked = {row.path for row in listed[sample]}
+        layout.listings = [r for r in layout.listings if r.split == "train" or r.path in asked]
+    taken = {row.path for row in layout.listings}
+    if not only and (rest := [path for path in folder.audio if path not in taken]):
+        layout.notes.append(f"Audio that no table lists is unused ({len(rest):,}): {some(rest, 5)}")
+    return layout
+
+
+def _role(folder: str) -> str | None:
+    """ "train" or "test" for names such as audio_test, "" for fold3 or audio, None for a class."""
+    telling = {word for word in words(folder) if not word.isdigit()}
+    if not telling or not folder.isascii():
+        return None
+    telling -= FILLER_WORDS
+    if telling <= TRAIN_WORDS:
+        return "train" if telling else ""
+    return "test" if telling <= TEST_WORDS else None
+
+
+def _by_folders(paths: list[str]) -> list[Listing]:
+    """What the folders alone say. A class may be called `train`, so a split needs classes below."""
+    common = posixpath.commonpath([posixpath.dirname(path) for path in paths])
+    below = {path: path[len(common) :].lstrip("/").split("/")[:-1] for path in paths}
+    roles = {name: _role(name) for name in {name for parts in below.values() for name in parts}}
+    tops = {parts[0] for parts in below.values() if parts}
+    nested = any(len(parts) > 1 and roles[parts[0]] for parts in below.values())
+    are_splits = nested or all(roles[top] is not None for top in tops)
+    listings = []
+    for path, parts in below.items():
+        in_test = bool(parts) and are_splits and roles[parts[0]] == "test"
+        if are_splits and parts and roles[parts[0]] is not None:
+            parts = [part for part in parts[1:] if roles[part] != "" and part != parts[0]] or (
+                parts[1:] if parts[1:] == ["train"] else []
+            )
+        label = parts[0] if parts else ""
+        listings.append(Listing(path, path, path, label, "test" if in_test else "train"))
+    if not any(row.label for row in listings if row.split == "train"):
+        for row in listings:
+            row.split = "test" if "test" in map(_role, row.path.split("/")[:-1]) else row.split
+    known = {labels.identity(row.label) for row in listings if row.split == "train"}
+    if not any(labels.identity(row.label) in known for row in listings if row.split == "test"):
+        for row in (row for row in listings if row.split == "test"):
+            row.label = ""  # such as test/unknown/
+    return listings
+
+
+def _training_tables(
+    found: list[LabelsTable], place: Path, placed: list[Listing]
+) -> list[LabelsTable]:
+    """The tables that label training clips. None, where the folders do."""
+    tables = [t for t in found if (t.table.path == place if place.is_file() else not t.is_test)]
+    has_classes = len({row.label for row in placed if row.split == "train"} - {""}) > 1
+    if not any("label" in table.at for table in tables) and (place.is_file() or not has_classes):
+        for table in found:
+            table.take_other_column_as_label()
+    labelled = [table for table in tables if "label" in table.at or table.lacks]
+    for table in labelled:
+        if "label" not in table.at:
+            raise EarmarkError("\n".join(table.lacks))
+    if labelled or (has_classes and place.is_dir()):
+        return labelled
+    if tables:
+        raise EarmarkError(
+            f"Which column of {tables[0].table.path.name} holds the labels? It has "
+            f"{some(tables[0].table.header)}. Name it with --set data.columns.label=NAME."
+        )
+    raise EarmarkError(
+        f"No labels found in {place}. Put the clips in one folder per class (two or more), or add "
+        "a table with the columns fname and label."
+    )
+
+
+def _refuse_rivals(listed: dict[LabelsTable, list[Listing]]) -> None:
+    """Tables may cover different clips, or the same ones. A partial overlap is two versions."""
+    covers = {t.table.path: {row.path for row in rows} for t, rows in listed.items()}
+    for (first, ours), (second, theirs) in combinations(covers.items(), 2):
+        if ours & theirs and ours != theirs:
+            raise EarmarkError(
+                f"{first.name} and {second.name} both label some of the clips. "
+                f"Name the one to use in place of the folder, as in: --data {first}"
+            )
+
+
+def _settle_labels(layout: Layout, rows: list[Listing], plural: bool, several: bool | None) -> None:
+    """Give each class one spelling, and each cell one form."""
+    cells = [row.label for row in rows if row.split == "train"]
+    mark = labels.find_separator(cells, plural=plural, multilabel=several)
+    layout.multilabel = mark is not None
+    parts = {
+        cell: labels.split(cell, mark) if mark else [labels.tidy(cell)]
+        for cell in {row.label for row in rows}
+    }
+    usual = labels.usual_spellings(part for cell in cells for part in parts[cell])
+    by_identity = {labels.identity(label): label for label in usual.values()}
+    if merged := sorted(f"{odd!r} as {label!r}" for odd, label in usual.items() if odd != label):
+        layout.notes.append(f"Labels that differ only by case or spacing are read: {some(merged)}")
+    final = {}
+    for cell, written in parts.items():
+        spelled = sorted({by_identity.get(labels.identity(part), part) for part in written})
+        final[cell] = labels.join(spelled) if mark else spelled[0]
+    for row in rows:
+        row.label = final[row.label]
+
+
+def _merged(rows: list[Listing], problems: list[str]) -> list[Listing]:
+    """One listing per file. Rows may repeat and complete each other, but not disagree."""
+    first: dict[str, Listing] = {}
+    for row in rows:
+        kept = first.setdefault(row.path, row)
+        for fact in ("split", "label", "verified", "fold", "group", "usage") * (kept is not row):
+            ours, theirs = getattr(kept, fact), getattr(row, fact)
+            if ours in (None, ""):
+                setattr(kept, fact, ours if theirs is None else theirs)
+            elif theirs not in (None, "", ours):
+                problems.append(
+                    f"{row.where}: the {fact} of {row.name!r} is {theirs!r}, "
+                    f"but {kept.where} says {ours!r}"
+                )
+    return list(first.values())
+
+
+def _name_clips(rows: list[Listing], keep: set[str]) -> None:
+    """Name each clip by its file, with folders where they tell clips apart."""
+    for split in ("train", "test"):
+        clips = [row for row in rows if row.split == split and row.path not in keep]
+        if not clips:
+            continue
+        common = posixpath.commonpath([posixpath.dirname(row.path) for row in clips])
+        bases = Counter(posixpath.basename(row.path) for row in clips)
+        plain = len(bases) == len(clips) and not any(re.search(r"[/\\]", r.name) for r in clips)
+        for row in clips:
+            row.name = (
+                posixpath.basename(row.path) if plain else row.path[len(common) :].lstrip("/")
+            )

@@ -1,0 +1,27 @@
+"""What a recipe may say about reading the data. Nothing needs saying for the usual layouts."""
+
+from pydantic import BaseModel, ConfigDict, Field
+
+
+class Settings(BaseModel):
+    """A part of a recipe, in which an unknown key is an error."""
+
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class Columns(Settings):
+    """Headers of the labels table. None finds a column by its usual names; "" ignores it."""
+
+    fname: str | None = None
+    label: str | None = None
+    verified: str | None = None
+    fold: str | None = None
+    group: str | None = None
+
+
+class DataOptions(Settings):
+    columns: Columns = Field(default_factory=Columns)
+    multilabel: bool | None = None
+    noisy: bool = False
+    corrections: str | None = None
+    exclusions: str | None = None

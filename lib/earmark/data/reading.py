@@ -1,0 +1,144 @@
+"""From what `--data` names to a clip table with folds."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from earmark.data import folds, labels
+from earmark.data.corrections import with_corrections
+from earmark.data.dataset import COLUMNS, Dataset
+from earmark.data.layout import Layout, recognise
+from earmark.data.options import DataOptions
+from earmark.data.published import locate
+from earmark.data.survey import Progress, survey
+from earmark.errors import EarmarkError, some
+
+MAX_CLASSES = 2_000
+SOURCE_FOLDS = 10
+
+
+def read_layout(data: str, options: DataOptions) -> Layout:
+    """What the tables and folders say, before any audio is decoded."""
+    place, only = locate(data)
+    layout = recognise(place, options, only)
+    _classes([row.label for row in layout.listings if row.split == "train"], layout.multilabel)
+    return layout
+
+
+def read_dataset(
+    layout: Layout,
+    options: DataOptions,
+    *,
+    fold_count: int = 5,
+    rates: Sequence[int] = (),
+    progress: Progress | None = None,
+) -> Dataset:
+    """Listen to every clip, caching it at `rates`, and settle sources and folds."""
+    listings = sorted(layout.listings, key=lambda row: row.name if row.split == "train" else "")
+    listings.sort(key=lambda row: row.split == "test")
+    facts = survey(layout.root, [row.path for row in listings], rates, progress)
+    clips = pd.DataFrame([vars(row) | fact for row, fact in zip(listings, facts, strict=True)])
+    clips = clips.rename(columns={"name": "fname"}).fillna({"usage": "", "group": ""})
+    clips["verified"] = [
+        row.split == "train" and (not options.noisy if row.verified is None else row.verified)
+        for row in listings
+    ]
+    lost = (clips["split"] == "train") & (clips["audio_id"] == "")
+    left_out = dict(zip(clips["fname"][lost], clips["problem"][lost], strict=True))
+    clips = clips[~lost].reset_index(drop=True)
+    train = clips[clips["split"] == "train"]
+    if train.empty:
+        raise EarmarkError(f"No training clip has readable audio: {some(left_out.items(), 3)}")
+    classes = _classes(train["label"].tolist(), layout.multilabel)
+    _check_submission_header(layout.submission_header, classes)
+
+    clips["source"] = 0
+    for _, part in clips.groupby("split"):
+        clips.loc[part.index, "source"] = folds.sources(
+            part["group"].tolist(), part["audio_id"].tolist()
+        )
+    given = _given_folds(train["fold"])
+    clips = clips.assign(fold=given, correction="", excluded=0)[list(COLUMNS)].astype(COLUMNS)
+    dataset = Dataset(
+        clips=clips,
+        root=layout.root,
+        classes=classes,
+        multilabel=layout.multilabel,
+        description=layout.description,
+        folds_given=given is not None,
+        submission_header=layout.submission_header,
+        left_out=left_out,
+        notes=layout.notes,
+    )
+    return with_corrections(dataset if dataset.folds_given else dealt(dataset, fold_count), options)
+
+
+def dealt(dataset: Dataset, count: int) -> Dataset:
+    """The data set with `count` new folds."""
+    train = dataset.train
+    if (sources := train["source"].nunique()) < count:
+        raise EarmarkError(
+            f"{count} folds need {count} training clips from different sources, and there are "
+            f"{sources}. Add clips, or use fewer folds: --set folds=2"
+        )
+    clips = dataset.clips.copy()
+    clips.loc[clips["split"] == "train", "fold"] = folds.deal(
+        dataset.targets(train["label"]), train["verified"].to_numpy(bool), train["source"], count
+    )
+    return replace(dataset, clips=clips, folds_given=False)
+
+
+def as_source(corpus: Dataset, target: Dataset) -> Dataset:
+    """A corpus to pretrain on: its training clips, less any whose audio is in the target data."""
+    clips = corpus.train.reset_index(drop=True)
+    shared = clips["source"].isin(clips["source"][clips["audio_id"].isin(target.clips["audio_id"])])
+    if clips["source"][~shared].nunique() < SOURCE_FOLDS:
+        raise EarmarkError(
+            f"The source corpus needs at least {SOURCE_FOLDS} clips that are not in the data itself: "
+            "pretraining on held-out clips would inflate every score."
+        )
+    note = [f"{shared.sum():,} clips that are also in the target data are left out."]
+    kept = clips[~shared].reset_index(drop=True)
+    corpus = replace(corpus, clips=kept, notes=note * bool(shared.any()), submission_header=[])
+    return dealt(corpus, SOURCE_FOLDS)
+
+
+def _classes(cells: list[str], multilabel: bool) -> list[str]:
+    classes = sorted({p for cell in set(cells) for p in labels.parts(cell, multilabel=multilabel)})
+    if len(classes) < 2:
+        raise EarmarkError(f"Training needs two classes or more; found {some(classes) or 'none'}.")
+    if len(classes) > MAX_CLASSES:
+        raise EarmarkError(
+            f"There are {len(classes):,} classes ({some(classes, 3)}); the limit is "
+            f"{MAX_CLASSES:,}. If that is the wrong column, use --set data.columns.label=NAME."
+        )
+    return classes
+
+
+def _given_folds(cells: pd.Series) -> pd.Series | None:
+    """Folds that came with the data. Numbers are kept, and names are numbered in order."""
+    if cells.isna().all():
+        return None
+    if cells.isna().any():
+        raise EarmarkError(
+            "Only some tables have folds. Give all a fold, or --set data.columns.fold=''"
+        )
+    names = sorted(set(cells))
+    digits = [re.fullmatch(r"(?i)(?:fold[ _-]?)?(\d{1,9})", name) for name in names]
+    numbers = [int(d[1]) for d in digits if d] if all(digits) else range(1, len(names) + 1)
+    if len(set(numbers)) < 2:
+        raise EarmarkError(
+            f"Every clip is in fold {names[0]}. To have folds dealt, use --set data.columns.fold=''"
+        )
+    return cells.map(dict(zip(names, numbers, strict=True)))
+
+
+def _check_submission_header(header: list[str], classes: list[str]) -> None:
+    asked = {labels.identity(name) for name in header[1:]}
+    if len(header) > 2 and (odd := asked ^ {labels.identity(name) for name in classes}):
+        raise EarmarkError(
+            f"The sample submission's columns and the classes differ: {some(sorted(odd))}"
+        )

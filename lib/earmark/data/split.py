@@ -1,0 +1,45 @@
+"""A set of clips as training sees it: audio on demand, and targets."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+import numpy as np
+
+from earmark.data import cache
+from earmark.data.waves import DECODER, Wave, cached_wave
+
+
+@dataclass(frozen=True)
+class Split:
+    """Each array has one row per clip; `targets` is (clips, classes), and all zero for test clips."""
+
+    names: np.ndarray
+    paths: np.ndarray
+    audio_ids: np.ndarray
+    sources: np.ndarray
+    targets: np.ndarray
+    verified: np.ndarray
+    rate: int
+    multilabel: bool
+
+    def __len__(self) -> int:
+        return len(self.names)
+
+    def __getitem__(self, rows: np.ndarray | slice | list[int]) -> "Split":
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
+        return Split(**{k: v[rows] if isinstance(v, np.ndarray) else v for k, v in values.items()})
+
+    def relabelled(self, targets: np.ndarray) -> "Split":
+        return replace(self, targets=targets.astype(np.float32))
+
+    def wave(self, row: int) -> Wave:
+        return cached_wave(Path(self.paths[row]), self.audio_ids[row], self.rate)
+
+    def waves(self) -> Iterator[Wave]:
+        return (self.wave(row) for row in range(len(self)))
+
+    def derived(self, kind: str, make: Callable[[Wave], np.ndarray], row: int) -> np.ndarray:
+        """`make` of one clip, computed once for all folds and experiments that name this `kind`."""
+        kind, audio_id = f"{kind}-{DECODER}", self.audio_ids[row]
+        return cache.fetch(kind, audio_id, lambda: cache.Entry(make(self.wave(row)))).values

@@ -1,0 +1,90 @@
+"""One pass over the audio: facts about each file, and its samples into the cache."""
+
+import shutil
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+from earmark import hardware
+from earmark.data.cache import entry_path
+from earmark.data.decode import UnreadableAudioError, blocks, stated_seconds
+from earmark.data.waves import DECODER, hear, keep, wave_kind
+from earmark.errors import EarmarkError
+from earmark.files import cache_folder, digest, read_json, write_json
+
+Facts = dict[str, Any]
+Progress = Callable[[int, int], None]
+NOTHING: Facts = {"audio_id": "", "seconds": 0.0, "rate": 0, "channels": 0, "codec": ""}
+
+
+def survey(
+    root: Path, paths: Sequence[str], rates: Sequence[int] = (), progress: Progress | None = None
+) -> list[Facts]:
+    """Facts for each path, decoding only files that are new, changed, or lack a rate's cache.
+
+    `problem` is "" for a sound file, and otherwise "silent", "empty" or "unreadable: why".
+    """
+    name = digest(str(root.resolve()), DECODER)
+    index_path = cache_folder() / "surveys" / f"{name}.json"
+    index = read_json(index_path)
+    stamps = {path: _stamp(root / path) for path in paths}
+    wanted: dict[str, list[int]] = {}
+    for path, stamp in stamps.items():
+        if index.get(path, {}).get("stamp") != stamp:
+            index.pop(path, None)
+            wanted[path] = list(rates)
+        elif audio_id := index[path]["audio_id"]:
+            lacking = [rate for rate in rates if not entry_path(wave_kind(rate), audio_id).exists()]
+            wanted |= {path: lacking} if lacking else {}
+    if wanted:
+        _require_space(root, wanted, {path: stamps[path][0] for path in wanted})
+        pool = ThreadPoolExecutor(hardware.threads())
+        try:
+            results = pool.map(lambda path: _listen(root / path, wanted[path]), wanted)
+            for done, (path, facts) in enumerate(zip(wanted, results, strict=True), 1):
+                index[path] = facts | {"stamp": stamps[path]}
+                if progress:
+                    progress(done, len(wanted))
+        finally:
+            pool.shutdown(cancel_futures=True)
+            write_json(index_path, index)
+    return [{k: v for k, v in index[path].items() if k != "stamp"} for path in paths]
+
+
+def _stamp(path: Path) -> list[int]:
+    """The change time catches an edit that keeps the size and restores the modification time."""
+    facts = path.stat() if path.exists() else path.lstat()
+    return [facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
+
+
+def _listen(path: Path, rates: Sequence[int]) -> Facts:
+    try:
+        heard = hear(blocks(path, bounded=True), rates)
+    except UnreadableAudioError as error:
+        empty = path.exists() and not path.stat().st_size
+        return NOTHING | {"problem": "empty" if empty else f"unreadable: {error}"}
+    if heard is None:
+        return NOTHING | {"problem": "empty"}
+    keep(heard)
+    facts = {name: getattr(heard, name) for name in NOTHING}
+    return facts | {"seconds": round(heard.seconds, 4), "problem": "silent" * heard.silent}
+
+
+def _require_space(root: Path, wanted: dict[str, list[int]], sizes: dict[str, int]) -> None:
+    """Estimate the cache from the headers of a few files, and stop now if it won't fit."""
+    paths = [path for path, rates in wanted.items() if rates]
+    if not paths:
+        return
+    sample = paths[:: max(len(paths) // 40, 1)]
+    seconds_per_byte = sum(stated_seconds(root / p) for p in sample) / (
+        sum(sizes[path] for path in sample) + 1
+    )
+    needed = sum(2 * sum(wanted[path]) * sizes[path] * seconds_per_byte for path in paths)
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    free = shutil.disk_usage(cache_folder()).free
+    if needed > free:
+        raise EarmarkError(
+            f"The decoded audio needs about {needed / 1e6:,.0f} MB in {cache_folder()}, whose disk "
+            f"has {free / 1e6:,.0f} MB free. Free some space, or point EARMARK_CACHE at another disk."
+        )

@@ -1,0 +1,103 @@
+"""Scoring whole clips with a DenseNet, and saving and loading it."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from earmark.data.waves import Wave
+from earmark.densenet.model import DenseNet
+from earmark.training.windows import loud, padded, window_starts
+
+LONGEST_SECONDS = 30
+SAMPLES_AT_ONCE = 2**20
+
+
+class Scorer:
+    """Scores each clip as if it were alone: only pieces of equal length share a batch.
+
+    `inference` "whole" gives the network the whole clip, up to 30 seconds at a time. "windows"
+    gives it training-sized windows, half a window apart, and leaves out the near-silent ones.
+    """
+
+    def __init__(self, model: DenseNet, *, crop_samples: int, inference: str) -> None:
+        self.model, self.crop_samples, self.inference = model, crop_samples, inference
+        length = crop_samples if inference == "windows" else None
+        signature = [tf.TensorSpec((None, length), tf.float32)]
+        self._run = tf.function(self._forward, input_signature=signature, autograph=False)
+
+    def _forward(self, waves: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+        embedding = self.model.embed(self.model.front(waves, quick=True))
+        return self.model.heads.call(embedding), embedding
+
+    def _pieces(self, wave: Wave) -> Iterator[np.ndarray]:
+        length = self.crop_samples
+        if self.inference == "whole":
+            length = max(length, min(len(wave), LONGEST_SECONDS * self.model.sample_rate))
+        starts = window_starts(len(wave), length, max(length // 2, 1))
+        if len(starts) > 1:
+            energies = [np.square(wave.normalised(at, at + length)).sum() for at in starts]
+            starts = starts[loud(np.array(energies))]
+        return (padded(wave.normalised(at, at + length), length) for at in starts)
+
+    def outputs(self, waves: Iterable[Wave]) -> tuple[np.ndarray, np.ndarray]:
+        """Probabilities (clips, classes) and embeddings (clips, width): means over pieces."""
+        classes, width = self.model.heads.biases.shape[1], self.model.heads.kernels.shape[0]
+        sums: list[np.ndarray] = []  # per clip: probabilities, embedding, and a count of pieces
+        waiting: dict[int, list[tuple[int, np.ndarray]]] = {}
+
+        def run(length: int) -> None:
+            clips, pieces = zip(*waiting.pop(length), strict=True)
+            results = np.hstack([*self._run(np.stack(pieces)), np.ones((len(pieces), 1))])
+            for clip, result in zip(clips, results, strict=True):
+                sums[clip] += result
+
+        for clip, wave in enumerate(waves):
+            sums.append(np.zeros(classes + width + 1, np.float32))
+            for piece in self._pieces(wave):
+                waiting.setdefault(len(piece), []).append((clip, piece))
+                if len(waiting[len(piece)]) * len(piece) >= SAMPLES_AT_ONCE:
+                    run(len(piece))
+                elif len(waiting) > 16:
+                    run(min(waiting, key=lambda length: len(waiting[length])))
+        for length in list(waiting):
+            run(length)
+        totals = np.reshape(sums, (-1, classes + width + 1))
+        return totals[:, :classes] / totals[:, -1:], totals[:, classes:-1] / totals[:, -1:]
+
+    def __call__(self, waves: Iterable[Wave]) -> np.ndarray:
+        return self.outputs(waves)[0]
+
+    def save(self, folder: Path) -> dict[str, Any]:
+        """Write the model, and return what `Ensemble` needs to know."""
+        self.model.save(folder / "model.keras")
+        return {"kind": "densenet", "crop_samples": self.crop_samples, "inference": self.inference}
+
+
+class Ensemble:
+    """Saved folds, ready to score. Folds of one member take turns in one traced network."""
+
+    def __init__(self, saved: Sequence[tuple[Path, dict[str, Any]]]) -> None:
+        scorers: dict[Path, Scorer] = {}
+        self.models: list[tuple[Scorer, list[np.ndarray]]] = []
+        for folder, card in saved:
+            model = keras.saving.load_model(folder / "model.keras", compile=False)
+            if folder.parent not in scorers:
+                settings = {name: card[name] for name in ("crop_samples", "inference")}
+                scorers[folder.parent] = Scorer(model, **settings)
+            self.models.append((scorers[folder.parent], model.get_weights()))
+
+    def _outputs(self, index: int, waves: Sequence[Wave]) -> tuple[np.ndarray, np.ndarray]:
+        scorer, weights = self.models[index]
+        scorer.model.set_weights(weights)
+        return scorer.outputs(waves)
+
+    def scores(self, waves: Sequence[Wave], pooling: str | None) -> list[np.ndarray]:
+        return [self._outputs(index, waves)[0] for index in range(len(self.models))]
+
+    def embeddings(self, waves: Sequence[Wave]) -> np.ndarray:
+        """What the first fold's heads read."""
+        return self._outputs(0, waves)[1]

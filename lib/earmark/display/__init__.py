@@ -1,0 +1,1 @@
+"""What notebooks show. Nothing here shapes a model, so editing it retrains nothing."""

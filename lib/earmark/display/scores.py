@@ -1,0 +1,90 @@
+"""Pictures of members' and blends' scores."""
+
+import numpy as np
+import pandas as pd
+from matplotlib.figure import Figure
+
+from earmark.display import charts, page
+from earmark.scoring.metrics import Truth
+from earmark.terminal import HEADINGS
+
+
+def by_fold(scores: pd.DataFrame, metric: str) -> None:
+    name = HEADINGS.get(metric, metric)
+    charts.heatmap(
+        scores,
+        title=f"{name} by member and fold",
+        x="held-out fold",
+        y="member and rate (Hz)",
+        unit=name,
+        form="{:.3f}",
+    )
+
+
+def confusion(counts: pd.DataFrame) -> None:
+    """With very many classes, those with the most mistakes."""
+    mistakes = (counts.sum(axis=1) - np.diag(counts)).nlargest(charts.MOST_ROWS)
+    kept = counts.index[counts.index.isin(mistakes.index)]
+    charts.heatmap(
+        counts.loc[kept, kept], title="Confusion matrix", x="guess", y="label", unit="clips"
+    )
+
+
+def by_class(scores: pd.DataFrame, metric: str) -> None:
+    worst = scores.sort_values(metric, kind="stable")[: charts.MOST_ROWS]
+    drawn, axes = charts.tall(len(worst))
+    places = charts.name_rows(axes, worst.index)
+    axes.barh(places, worst[metric], color="#a9cce8", label=HEADINGS.get(metric, metric))
+    axes.plot(
+        worst["precision"],
+        places,
+        "|",
+        color="C3",
+        label="precision",
+        markersize=9,
+        markeredgewidth=2,
+    )
+    axes.plot(worst["recall"], places, ".", color="black", label="recall")
+    axes.set(title="Scores by class, worst first", xlabel="score", xlim=(0, 1.02))
+    drawn.legend(loc="outside right upper")
+    page.show(drawn)
+
+
+def worst_errors(truth: Truth, oof: pd.DataFrame, most: int = 6) -> pd.Series:
+    """A title for each of the clips whose label got the least probability, by file name."""
+    scores, classes = truth.scores(oof), np.array(truth.classes)
+    given = np.where(truth.targets > 0, scores, np.inf)
+    missed = np.flatnonzero((truth.guesses(oof) < truth.targets).any(axis=1))
+    rows = missed[np.argsort(given[missed].min(axis=1), kind="stable")][:most]
+    other = np.where(truth.targets > 0, -1, scores)
+    titles = [
+        f"{classes[given[row].argmin()]} ({given[row].min():.2f}) "
+        f"heard as {classes[other[row].argmax()]} ({other[row].max():.2f})"
+        for row in rows
+    ]
+    return pd.Series(titles, truth.names[rows], dtype=object)
+
+
+def score_against_time(board: pd.DataFrame, metric: str) -> Figure:
+    drawn = page.figure(8.5, max(3.2, 0.6 + 0.22 * min(len(board), 20)))
+    axes = drawn.subplots()
+    for name, row in board[:20].iterrows():
+        marker = "*" if str(name).startswith("blend: ") else "o"
+        error = [[max(row[metric] - row["low"], 0)], [max(row["high"] - row[metric], 0)]]
+        axes.errorbar(
+            row["seconds"] / 60,
+            row[metric],
+            error,
+            fmt=marker,
+            markersize=9,
+            linewidth=0.8,
+            label=page.short(name),
+        )
+    axes.set(
+        title="Score against training time",
+        xlabel="minutes, summed over folds",
+        ylabel=HEADINGS.get(metric, metric),
+    )
+    axes.set_xlim(0, 1.08 * board["seconds"].max() / 60 + 0.01)
+    drawn.legend(loc="outside right upper")
+    return drawn

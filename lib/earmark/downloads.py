@@ -1,0 +1,45 @@
+"""Fetching a publisher's file: with progress, checked, and never left half-written."""
+
+import stat
+import sys
+import zipfile
+from pathlib import Path
+
+from filelock import FileLock
+
+from earmark.errors import EarmarkError
+
+
+def download(url: str, path: Path, checksum: str | None) -> Path:
+    """Save `url` as `path` unless it is there. `checksum` is like "md5:..." or "sha256:..."."""
+    import pooch
+
+    pooch.get_logger().setLevel("WARNING")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        try:
+            if not path.exists():
+                print(f"Downloading {url}", file=sys.stderr)
+            pooch.retrieve(url, checksum, path.name, path.parent, progressbar=sys.stderr.isatty())
+        except ValueError as error:
+            raise EarmarkError(f"The download of {url} does not match its checksum.") from error
+        except OSError as error:
+            reason = error.strerror or type(error).__name__
+            raise EarmarkError(f"Couldn't download {url} ({reason}).") from error
+    return path
+
+
+def unpack(archive: Path, folder: Path) -> None:
+    """Unzip into `folder`, refusing an archive with links or with paths that lead outside."""
+    try:
+        with zipfile.ZipFile(archive) as zipped:
+            for entry in zipped.infolist():
+                inside = (folder / entry.filename).resolve().is_relative_to(folder.resolve())
+                if not inside or stat.S_ISLNK(entry.external_attr >> 16):
+                    raise EarmarkError(f"{archive.name} has an unsafe entry: {entry.filename!r}")
+            zipped.extractall(folder)
+    except zipfile.BadZipFile as error:
+        archive.unlink()
+        raise EarmarkError(
+            f"{archive.name} was damaged ({error}). Run again to fetch it anew."
+        ) from error

@@ -1,0 +1,1 @@
+"""OUT/report: pages that open offline, with no server."""

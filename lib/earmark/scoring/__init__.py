@@ -1,0 +1,1 @@
+"""Prediction tables, metrics, blends, the label audit and submissions. No framework."""

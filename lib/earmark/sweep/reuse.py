@@ -1,0 +1,94 @@
+"""Bringing OUT in line with a plan: stale training is set aside, and matching training comes back."""
+
+import shutil
+from pathlib import Path
+
+from earmark.files import read_json
+from earmark.out import set_aside
+from earmark.scoring.leaderboard import BLEND_PRODUCTS
+from earmark.sweep.plan import Plan
+from earmark.sweep.step import STAMP, Step
+from earmark.training.loop import CHECKPOINT
+
+KEPT_NOTEBOOK = "executed.ipynb"
+
+
+def _earlier(out: Path) -> dict[str, Path]:
+    """Set-aside trainings by key, a finished one where there is a choice."""
+    stamps = {path.parent: read_json(path) for path in sorted(out.glob(f"replaced/*/{STAMP}"))}
+    ranked = sorted(stamps, key=lambda folder: stamps[folder].get("state") == "done")
+    return {stamps[folder].get("key", ""): folder for folder in ranked}
+
+
+def states(plan: Plan) -> dict[str, str]:
+    """ "done", "resumes" or "to do" for each step, changing nothing."""
+    earlier, result = _earlier(plan.out), {}
+    for step in plan.steps:
+        returns = step.key in earlier and read_json(earlier[step.key] / STAMP)["state"] == "done"
+        ready = all(result[name] == "done" for name in step.needs) or step.trains
+        resumes = step.stamp() and (step.folder / CHECKPOINT).exists()
+        done = ready and (step.is_done() or (returns and not step.stamp()))
+        result[step.name] = "done" if done else "resumes" if resumes else "to do"
+    return result
+
+
+def reconcile(plan: Plan) -> list[str]:
+    """Leave in OUT only what is current, and return a line on what was moved."""
+    out, trainings = plan.out, {step.folder: step for step in plan.steps if step.trains}
+    present = [*out.glob("members/*/fold*"), *out.glob("sources/*/members/*/fold*")]
+    stale = [
+        folder
+        for folder in present
+        if (not _is_usable(trainings[folder]) if folder in trainings else (folder / STAMP).exists())
+    ]
+    for step in plan.steps:  # conclusions go first: they must never outlast what they rest on
+        if not step.trains and not (
+            step.is_done() and all(s.is_done() for s in trainings.values() if s.name in step.needs)
+        ):
+            _withdraw(step)
+    for folder in stale:
+        executed = out / "notebooks" / Path(read_json(folder / STAMP).get("notebook", "none")).name
+        if executed.is_file():
+            executed.replace(folder / KEPT_NOTEBOOK)
+        for table in folder.parent.glob("*.csv"):
+            table.unlink()
+        set_aside(out, folder)
+        if folder not in trainings and not any(folder.parent.iterdir()):
+            folder.parent.rmdir()
+    earlier, returned = _earlier(out), 0
+    for step in trainings.values():
+        if step.key in earlier and not step.folder.exists():
+            step.folder.parent.mkdir(parents=True, exist_ok=True)
+            earlier[step.key].rename(step.folder)
+            returned += 1
+        if (step.folder / KEPT_NOTEBOOK).exists():
+            step.executed.parent.mkdir(exist_ok=True)
+            (step.folder / KEPT_NOTEBOOK).replace(step.executed)
+        if not _is_usable(step) and step.folder.exists():
+            set_aside(out, step.folder)
+    lines = [
+        f"{len(stale)} earlier trainings don't match this run. They are kept in {out / 'replaced'}."
+    ] * bool(stale)
+    return lines + [f"{returned} matching trainings came back from there."] * bool(returned)
+
+
+def _is_usable(step: Step) -> bool:
+    """Finished and whole, or unfinished under the same key and so able to resume."""
+    stamp = step.stamp()
+    return bool(stamp) and (stamp["state"] != "done" or step.is_done())
+
+
+def _withdraw(step: Step) -> None:
+    """Take an analysis out of view. Its blends and submissions are kept under OUT/replaced."""
+    (step.folder / STAMP).unlink(missing_ok=True)
+    step.executed.unlink(missing_ok=True)
+    found = [
+        step.out / name
+        for name in BLEND_PRODUCTS
+        if name in step.products and (step.out / name).exists()
+    ]
+    for path in found:
+        (step.folder / "blends").mkdir(parents=True, exist_ok=True)
+        shutil.move(path, step.folder / "blends" / path.name)
+    if (step.folder / "blends").exists():
+        set_aside(step.out, step.folder / "blends")

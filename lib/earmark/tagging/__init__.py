@@ -1,0 +1,1 @@
+"""Using a finished experiment on new audio."""

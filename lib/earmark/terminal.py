@@ -1,0 +1,44 @@
+"""Printing. Users' text is never read as markup."""
+
+import re
+from collections.abc import Mapping
+from typing import TYPE_CHECKING
+
+from rich.console import Console
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+HEADINGS = {
+    "map3": "MAP@3",
+    "balanced_accuracy": "balanced",
+    "macro_f1": "macro-F1",
+    "all_clips": "all clips",
+}
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+def printable(text: str) -> str:
+    """`text` without control characters, which could drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def print_facts(facts: Mapping[str, str]) -> None:
+    width = max(map(len, facts), default=0) + 1
+    for name, value in facts.items():
+        console.print(printable(f"{name + ':':<{width}} {value}"))
+
+
+def print_table(table: "pd.DataFrame", caption: str = "") -> None:
+    if "seconds" in table:
+        table = table.assign(seconds=table["seconds"].map(duration)).rename(
+            columns={"seconds": "time"}
+        )
+    text = table.rename(columns=HEADINGS).to_string(float_format="{:.4f}".format, na_rep="-")
+    console.print(printable("\n".join(["", *filter(None, [caption]), text, ""])))

@@ -1,0 +1,1 @@
+"""What training shares between Keras and PyTorch. No framework."""

@@ -1,0 +1,1 @@
+"""Khadkevich's VGG, and pretrained trunks. PyTorch only: never import TensorFlow beside it."""

@@ -1,0 +1,5 @@
+description: The best blend that a laptop trains over a coffee.
+members_from: [quick, scratch]
+
+blends:
+  blend: {fitted: true}

@@ -1,0 +1,19 @@
+description: The best recipe with Cnn14 and AST beside it. For a GPU; needs the hub extra.
+members_from: [best]
+
+members:
+  cnn14: &probe
+    notebook: 03_train_transfer
+    sample_rate: 32000
+    trunk: cnn14
+    chunk_seconds: 10
+    mode: frozen
+    head: ridge
+    vet_labels: true
+  ast:
+    <<: *probe
+    sample_rate: 16000
+    trunk: MIT/ast-finetuned-audioset-10-10-0.4593
+
+blends:
+  blend: {fitted: true}
