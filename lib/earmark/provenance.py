@@ -45,6 +45,6 @@ def provenance(parameters: dict[str, Any], data: str, seed: int) -> dict[str, An
         "data": data,
         "code": code_version(),
         "libraries": libraries,
-        "hardware": f"{hardware.describe()}; {hardware.threads()} threads used",
+        "hardware": f"{hardware.describe()}; threads used: {hardware.threads()}",
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
     }

@@ -35,10 +35,13 @@ def print_facts(facts: Mapping[str, str]) -> None:
         console.print(printable(f"{name + ':':<{width}} {value}"))
 
 
-def print_table(table: "pd.DataFrame", caption: str = "") -> None:
+def presentable(table: "pd.DataFrame") -> "pd.DataFrame":
+    """The table under the headings that people read, with seconds as a duration."""
     if "seconds" in table:
-        table = table.assign(seconds=table["seconds"].map(duration)).rename(
-            columns={"seconds": "time"}
-        )
-    text = table.rename(columns=HEADINGS).to_string(float_format="{:.4f}".format, na_rep="-")
+        table = table.assign(seconds=table["seconds"].map(duration))
+    return table.rename(columns=HEADINGS | {"seconds": "time"})
+
+
+def print_table(table: "pd.DataFrame", caption: str = "") -> None:
+    text = presentable(table).to_string(float_format="{:.4f}".format, na_rep="-")
     console.print(printable("\n".join(["", *filter(None, [caption]), text, ""])))

@@ -25,11 +25,11 @@ def recording(sound: sounds.Sound, others: list[sounds.Sound], random: sounds.Ra
     voice = sound(t, random)
     mix = voice / voice.std()
     mix += sounds.noise(t, random, random.uniform(200, 4000), 3) * 10 ** (
-        -random.uniform(0, 22) / 20
+        -random.uniform(-5, 15) / 20
     )
-    if random.random() < 0.5:
+    if random.random() < 0.7:
         other = others[random.integers(len(others))](t, random)
-        mix += other / other.std() * 10 ** (-random.uniform(4, 16) / 20)
+        mix += other / other.std() * 10 ** (-random.uniform(2, 12) / 20)
     return mix / np.abs(mix).max() * random.uniform(0.1, 0.9)
 
 

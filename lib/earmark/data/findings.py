@@ -22,6 +22,15 @@ def summary(dataset: Dataset) -> dict[str, str]:
     }
 
 
+def formats(dataset: Dataset) -> pd.DataFrame:
+    """Each format's clips, and how many different labels its training clips have."""
+    heard = dataset.clips[dataset.clips["audio_id"] != ""]
+    heard = heard.assign(label=heard["label"].where(heard["split"] == "train"))
+    groups = heard.groupby(["codec", "rate", "channels"])
+    counts = groups["split"].value_counts().unstack(fill_value=0).add_suffix(" clips")
+    return counts.assign(labels=groups["label"].nunique()).reset_index()
+
+
 def problem_files(dataset: Dataset) -> pd.DataFrame:
     rows = [(name, "train", why, "left out") for name, why in dataset.left_out.items()]
     flagged = dataset.clips[dataset.clips["problem"] != ""]

@@ -51,9 +51,13 @@ def recognise(place: Path, options: DataOptions, only: str | None = None) -> Lay
     known = {listing.path for listing in rows}
     sample = next((table for table in used if table.is_sample), None)
     for listing in placed:
-        if listing.split == "test" and not sample and listing.path not in known:
-            rows.append(listing)
-        elif not training and (listing.split == "train") != (listing.path in known):
+        if (
+            listing.split == "test"
+            and not sample
+            and listing.path not in known
+            or not training
+            and (listing.split == "train") != (listing.path in known)
+        ):
             rows.append(listing)
     plural = any(key(t.table.header[t.at["label"]]) in ("labels", "tags") for t in training)
     _settle_labels(layout, rows, plural, options.multilabel if training else False)

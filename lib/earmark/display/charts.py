@@ -28,11 +28,12 @@ def heatmap(
     side = 0.5 if max(cells.shape) <= 14 else 0.19
     drawn = page.figure(3.4 + max(side * cells.shape[1], 2.5), 1.9 + 0.8 * side * len(cells))
     axes = drawn.subplots()
-    image = axes.imshow(cells.to_numpy(float), cmap="Blues", aspect="auto")
+    lowest = 0 if unit == "clips" else None
+    image = axes.imshow(cells.to_numpy(float), cmap="Blues", aspect="auto", vmin=lowest)
     drawn.colorbar(image, label=unit, shrink=0.8)
     name_rows(axes, cells.index)
     names = [page.short(name) for name in cells.columns]
-    slanted = max(map(len, names)) > 3
+    slanted = max(map(len, names)) > (7 if len(names) < 6 else 3)
     axes.set_xticks(
         range(len(names)),
         names,

@@ -15,10 +15,11 @@ import pandas as pd
 from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
 
-from earmark.terminal import HEADINGS
+from earmark.terminal import presentable
 
 EXCERPT_SECONDS = 3
 
+warnings.filterwarnings("ignore", "IProgress not found")  # tqdm, on import, wants widgets
 mpl.rcParams.update(
     {
         "text.parse_math": False,
@@ -27,7 +28,6 @@ mpl.rcParams.update(
         "axes.spines.top": False,
         "axes.spines.right": False,
         "legend.frameon": False,
-        "figure.constrained_layout.use": True,
     }
 )
 
@@ -48,7 +48,7 @@ def table_html(rows: pd.DataFrame, *, index: bool = True) -> str:
     def number(value: float) -> str:
         return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3f}"
 
-    named = rows.rename(columns=HEADINGS).rename_axis(index=None, columns=None)
+    named = presentable(rows).rename_axis(index=None, columns=None)
     with pd.option_context("display.max_colwidth", None):
         return named.to_html(float_format=number, na_rep="", border=0, index=index)
 
@@ -65,7 +65,7 @@ def facts(values: Mapping[str, Any]) -> None:
     def text(value: Any) -> str:
         if isinstance(value, Mapping):
             return ", ".join(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in value.items())
-        return f"{value:.3f}" if isinstance(value, float) else str(value)
+        return str(value)
 
     cell = '<{0} style="text-align:left;vertical-align:top">{1}</{0}>'.format
     rows = [
@@ -76,8 +76,8 @@ def facts(values: Mapping[str, Any]) -> None:
     markup(f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table>")
 
 
-def figure(width: float, height: float) -> Figure:
-    return Figure(figsize=(width, height), dpi=90)
+def figure(width: float, height: float, layout: str | None = "constrained") -> Figure:
+    return Figure(figsize=(width, height), dpi=90, layout=layout)
 
 
 def picture(drawn: Figure, kind: str = "png", **options: Any) -> bytes:

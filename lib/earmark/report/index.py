@@ -82,7 +82,7 @@ def _scores(plan: Plan, metric: str) -> str:
     )
     return (
         f"<h2>Leaderboard</h2><p>{escape(caption(plan.out))}</p>"
-        f'<div class="output">{page.table_html(board.assign(seconds=board["seconds"].map(duration)).rename(columns={"seconds": "time"}))}</div>'
+        f'<div class="output">{page.table_html(board)}</div>'
         f'<img alt="Score against training time" src="data:image/png;base64,{chart}"><p>Files: {links}</p>'
     )
 

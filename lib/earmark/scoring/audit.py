@@ -34,9 +34,15 @@ def suspects(dataset: Dataset, oof: pd.DataFrame) -> pd.DataFrame:
     odds = logits(against, multilabel=True) + np.log(prior / (1 - prior) / (len(truth.classes) - 1))
     names = [np.array(truth.classes)[row > 0].tolist() for row in guesses]
     suggested = [labels.join(row) if dataset.multilabel else row[0] for row in names]
-    table = rows.assign(suggested=suggested, score=probabilities(odds, multilabel=True))
+    table = rows.assign(suggested=suggested, score=probabilities(odds, multilabel=True), odds=odds)
     table = table[(guesses != truth.targets).any(axis=1)]
-    return table.sort_values("score", ascending=False, kind="stable")[COLUMNS]
+    return table.sort_values("odds", ascending=False, kind="stable")[COLUMNS]
+
+
+def questions(table: pd.DataFrame) -> pd.Series:
+    """Each suspect as a question to put to a listener."""
+    asked = [f"{row.label}, or {row.suggested}? ({row.score:.2f})" for row in table.itertuples()]
+    return pd.Series(asked, table.index, dtype=object)
 
 
 def write_suspects(out: Path, table: pd.DataFrame, *, in_use: bool = False) -> Path:

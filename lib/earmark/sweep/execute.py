@@ -106,7 +106,9 @@ def _papermill(step: Step, environment: dict[str, str], run: str) -> Failure | N
                 kernels[0].kill()
 
     # Papermill's own pieces, since its one call would rewrite the file twice for every cell.
-    notebook = parameterize_notebook(load_notebook_node(str(step.notebook)), step.parameters, **PYTHON)
+    notebook = parameterize_notebook(
+        load_notebook_node(str(step.notebook)), step.parameters, **PYTHON
+    )
     crash, finished = None, threading.Event()
     threading.Thread(target=follow_runner, daemon=True).start()
     try:
@@ -133,7 +135,9 @@ def _papermill(step: Step, environment: dict[str, str], run: str) -> Failure | N
     return _first_fault(step, notebook, crash)
 
 
-def _first_fault(step: Step, notebook: nbformat.NotebookNode, crash: Failure | None) -> Failure | None:
+def _first_fault(
+    step: Step, notebook: nbformat.NotebookNode, crash: Failure | None
+) -> Failure | None:
     cells = [cell for cell in notebook.cells if cell.cell_type == "code"]
     for number, cell in enumerate(cells, 1):
         for output in cell.outputs:

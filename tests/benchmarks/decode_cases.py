@@ -1,0 +1,32 @@
+"""Decoding every clip to three rates, from a cold cache."""
+
+from benchmarks.common import real_sets, seconds
+from earmark.data.folder import Folder
+from earmark.data.published import locate
+
+RATES = (16000, 32000, 44100)
+
+
+def _folders():
+    return [Folder(locate(data)[0]) for data in real_sets()]
+
+
+def baseline(work):
+    import librosa
+
+    paths = [
+        f.root / name for f in _folders() for name in f.audio if (f.root / name).stat().st_size > 44
+    ]
+    librosa.load(paths[0], sr=8000)
+    return {
+        "s": seconds(
+            lambda: [len(librosa.load(path, sr=rate)[0]) for path in paths for rate in RATES]
+        )
+    }
+
+
+def earmark(work):
+    from earmark.data.survey import survey
+
+    folders = _folders()
+    return {"s": seconds(lambda: [survey(folder.root, folder.audio, RATES) for folder in folders])}

@@ -1,0 +1,113 @@
+"""Notebooks without the runner, and Earmark outside its checkout."""
+
+import os
+import shutil
+import subprocess
+import sys
+import sysconfig
+
+import pytest
+from helpers import ROOT, assert_clean, earmark, rows_of, tones
+
+from earmark.files import read_json
+
+
+def papermill(name, folder, **parameters):
+    """As Jupyter would, it runs in a folder named notebooks."""
+    (folder / "notebooks").mkdir(exist_ok=True)
+    command = [
+        sys.executable,
+        "-m",
+        "papermill",
+        ROOT / "notebooks" / f"{name}.ipynb",
+        folder / "done.ipynb",
+    ]
+    command += [word for key, value in parameters.items() for word in ("-p", key, str(value))]
+    done = subprocess.run(command, cwd=folder / "notebooks", capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return folder / "done.ipynb"
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    return tmp_path_factory.mktemp("home")
+
+
+@pytest.mark.parametrize(
+    ("name", "parameters", "writes"),
+    [
+        ("01_eda", {}, "notebook-demo/clips.csv"),
+        (
+            "02_train_densenet",
+            {"fold": 2, "sample_rate": 32000},
+            "notebook-demo/members/logmel-32000/fold2/model.keras",
+        ),
+        ("03_train_transfer", {}, "notebook-demo/members/scratch-16000/fold1/oof-max.csv"),
+        ("05_ensemble", {}, "notebook-analysis/submission.csv"),
+        ("04_oof_analysis", {}, "notebook-analysis/suspects.csv"),
+    ],
+)
+def test_a_notebook_makes_what_it_lacks(home, name, parameters, writes):
+    assert_clean(papermill(name, home, **parameters))
+    assert (home / "outputs" / writes).exists() and not list((home / "notebooks").iterdir())
+
+
+def test_running_a_notebook_again_keeps_the_earlier_training(tmp_path):
+    for trees in (3, 4):
+        papermill(
+            "06_train_mfcc_forest",
+            tmp_path,
+            data=tones(tmp_path / "d"),
+            out=tmp_path / "out",
+            trees=trees,
+        )
+    records = [
+        *tmp_path.glob("out/replaced/*/provenance.json"),
+        *tmp_path.glob("out/members/*/*/provenance.json"),
+    ]
+    assert [read_json(path)["parameters"]["trees"] for path in records] == [3, 4]
+
+
+def test_an_installed_wheel_runs_a_users_own_notebook(tmp_path):
+    """The wheel goes into a new environment, which borrows only its dependencies from this one."""
+    pip, python = [sys.executable, "-m", "pip", "-q"], tmp_path / "env/bin/python"
+    subprocess.run(
+        [*pip, "wheel", "--no-deps", "--no-build-isolation", "-w", tmp_path, ROOT], check=True
+    )
+    subprocess.run([sys.executable, "-m", "venv", "--without-pip", tmp_path / "env"], check=True)
+    subprocess.run(
+        [*pip, "--python", python, "install", "--no-deps", "--no-index", *tmp_path.glob("*.whl")],
+        check=True,
+    )
+    (next(tmp_path.glob("env/lib/*/site-packages")) / "borrowed.pth").write_text(
+        sysconfig.get_path("purelib")
+    )
+    work, data = tmp_path / "work", tones(tmp_path / "data")
+
+    def installed(*arguments, cwd=work):
+        environment = {k: v for k, v in os.environ.items() if k != "PYTHONPATH"}
+        return subprocess.check_output(
+            [tmp_path / "env/bin/earmark", *arguments], cwd=cwd, env=environment, text=True
+        )
+
+    assert installed("run", "demo", "--data", data, "--dry-run", cwd=tmp_path).count("to do") == 16
+    installed("init", work, cwd=tmp_path)
+    shutil.move(work / "notebooks/06_train_mfcc_forest.ipynb", work / "notebooks/mine.ipynb")
+    (work / "params/quick.yaml").write_text(
+        "folds: 2\nmembers:\n  forest: {notebook: mine, trees: 10}\n"
+    )
+    assert "left 14 as they were" in installed("init", work)
+    assert "forest-16000" in installed("run", "quick", "--data", data)
+    out = work / "outputs/quick-data"
+    assert [row["label"].split()[0] for row in rows_of(out / "submission.csv")] == [
+        "low",
+        "mid",
+        "high",
+    ]
+    assert "commit" not in read_json(out / "members/forest-16000/fold1/provenance.json")["code"]
+    assert "forest-16000 saved no model" in earmark("predict", out, data / "test", ok=False)
+
+    before = (out / "members/forest-16000/fold1/provenance.json").read_text()
+    papermill("06_train_mfcc_forest", tmp_path, out=out, trees=2)
+    assert (out / "members/forest-16000/fold1/provenance.json").read_text() == before
+    assert (out / "members/forest-16000-by-hand/fold1/oof.csv").exists()

@@ -1,0 +1,140 @@
+import sys
+
+import keras
+import librosa
+import numpy as np
+import pytest
+import tensorflow as tf
+from benchmarks import literal
+from helpers import tone
+
+from earmark.data.waves import Wave
+from earmark.densenet.fit import AdamLearner
+from earmark.densenet.layers import Heads
+from earmark.densenet.loss import cross_entropy, mask
+from earmark.densenet.model import densenet, parameter_count
+from earmark.densenet.predict import Scorer
+from earmark.recipe import load_recipe
+from earmark.training.batches import Batch
+
+SMALL = {
+    "logmel": {"stem_filters": 15, "widths": [16, 8, 8, 8, 8, 8, 8]},
+    "waveform": {"stem_filters": 1, "widths": [2, 4, 8, 16]},
+}
+WAVES = np.stack([tone(200 * n, 0.128, 32000, n) * n / 4 for n in (1, 2, 3, 4)]).astype("f")
+TARGETS = np.eye(3, dtype="f")[[0, 1, 2, 0]]
+BATCH = Batch(WAVES, TARGETS, np.zeros(4, bool), np.arange(4))
+
+
+def small(frontend="logmel", **changes):
+    return densenet(frontend, seed=0, classes=3, sample_rate=32000, **SMALL[frontend] | changes)
+
+
+@pytest.mark.parametrize(("frontend", "count"), [("logmel", 11_092_200), ("waveform", 16_521_187)])
+def test_the_recipes_networks_have_the_published_size(frontend, count):
+    settings = load_recipe("jeong2018").members[frontend].settings
+    design = {key: settings[key] for key in ("widths", "stem_filters", "heads", "bands")}
+    assert (
+        parameter_count(densenet(frontend, seed=0, classes=41, sample_rate=32000, **design))
+        == count
+    )
+
+
+@pytest.mark.parametrize("quick", [False, True])
+def test_the_front_end_matches_librosa(quick):
+    samples, model = tone(900, 2, 32000).astype("f"), small()
+    mel = librosa.feature.melspectrogram(
+        y=np.pad(samples, (0, 1024 - 128)),
+        sr=32000,
+        n_fft=1024,
+        hop_length=128,
+        n_mels=64,
+        center=False,
+        power=1,
+    )
+    ours = model.decibels(model.front(tf.constant(samples[None]), quick=quick))[0].numpy()
+    assert ours.shape == (500, 64)
+    assert ours == pytest.approx(10 * np.log10(np.maximum(mel.T, 1e-5)), abs=0.02)
+
+
+@pytest.mark.parametrize("frontend", SMALL)
+def test_outputs_and_gradients_are_the_literal_networks(frontend):
+    ours, random = small(frontend), np.random.default_rng(0)
+    theirs, made = literal.literal(frontend, classes=3, **SMALL[frontend])
+    for weight in (w for layer in made[1:] for w in layer.weights if len(w.shape) == 1):
+        weight.assign_add(random.uniform(-0.3, 0.3, weight.shape))
+    literal.copy_weights(ours, made)
+    odd = WAVES[:, :4001]
+    assert ours(odd).numpy() == pytest.approx(theirs(odd[..., None]).numpy(), abs=1e-4)
+    with tf.GradientTape(persistent=True) as tape:
+        scores = ours(WAVES, training=True), theirs(WAVES[..., None], training=True)
+        losses = [tf.reduce_mean(cross_entropy(TARGETS, s, multilabel=False)) for s in scores]
+    assert scores[0].numpy() == pytest.approx(scores[1].numpy(), abs=1e-4)
+    pairs = [(a, b) for a, b in literal.pairs(ours, made) if a.trainable]
+    got = tape.gradient(losses[0], [a.value for a, _ in pairs], unconnected_gradients="zero")
+    wanted = tape.gradient(losses[1], [[w.value for w in b] for _, b in pairs])
+    for index, (a, b) in enumerate(zip(got, map(literal.joined, wanted), strict=True)):
+        if (frontend, index) != ("logmel", 1):  # the waveform's offset, where the gradient stops
+            assert a.numpy() == pytest.approx(b, abs=2e-3 + 0.01 * np.abs(b).max()), index
+
+
+def test_bfloat16_stays_close():
+    model = small()
+    front = model.front(tf.constant(WAVES), True)
+    full, reduced = (
+        model.heads(model.embed(front, True, d)).numpy() for d in ("float32", "bfloat16")
+    )
+    assert reduced == pytest.approx(full, abs=0.03)
+
+
+def test_heads_average_probabilities_not_logits():
+    heads = Heads(1, 2, 2, multilabel=False)
+    heads.kernels.assign(np.log([[[9, 1], [1, 1]]]))
+    assert heads(tf.ones((1, 1))).numpy()[0] == pytest.approx([0.7, 0.3])
+
+
+def test_the_loss_and_its_mask_by_hand():
+    loss = cross_entropy(tf.constant([[0.75, 0.25]]), tf.constant([[0.5, 0.25]]), multilabel=False)
+    assert loss.numpy() == pytest.approx([1.25 * np.log(2)])
+    losses, verified = (
+        tf.constant([10.0, 9.0, 8.0, 7.9, 9.0]),
+        tf.constant([True, False, False, False, True]),
+    )
+    assert mask(losses, verified, 0.8).numpy().tolist() == [True, False, False, True, True]
+
+
+def test_the_mask_waits_for_its_warm_up():
+    learner = AdamLearner(small(widths=[4]), mask_ratio=0.8, mask_warmup=0.2)
+    assert learner.step(BATCH, 1e-3, 0.1)[1].all() and not learner.step(BATCH, 1e-3, 0.2)[1].all()
+
+
+def test_the_fused_optimiser_is_keras_adam():
+    ours, theirs, adam = small(widths=[4]), small(widths=[4]), keras.optimizers.Adam(0.01)
+    learner = AdamLearner(ours, precision="float32")
+    for _ in range(3):
+        learner.step(BATCH, 0.01, 0)
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(
+                cross_entropy(TARGETS, theirs(WAVES, training=True), multilabel=False)
+            )
+        weights = theirs.trainable_weights
+        adam.apply(
+            tape.gradient(loss, [w.value for w in weights], unconnected_gradients="zero"), weights
+        )
+    assert ours.heads.kernels.numpy() == pytest.approx(theirs.heads.kernels.numpy(), abs=1e-3)
+
+
+@pytest.mark.parametrize("inference", ["whole", "windows"])
+def test_each_clip_scores_as_it_does_alone(inference):
+    scorer = Scorer(small(widths=[4, 4], hop=512), crop_samples=8192, inference=inference)
+    lengths = [0.02, 0.5, 0.7, 0.5, 31]
+    waves = [Wave.of(tone(300 * n, s, 32000).astype("f")) for n, s in enumerate(lengths, 1)]
+    waves.append(Wave.of(np.zeros(9000, "f")))
+    together = scorer(waves)
+    assert together == pytest.approx(np.vstack([scorer([wave]) for wave in waves]), abs=1e-5)
+    assert together.sum(axis=1) == pytest.approx(1, abs=1e-5)
+    if inference == "whole":
+        assert together[2] == pytest.approx(
+            scorer.model(waves[2].normalised()[None])[0].numpy(), abs=1e-4
+        )
+    assert "torch" not in sys.modules

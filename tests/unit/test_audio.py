@@ -1,0 +1,144 @@
+import os
+import shutil
+import struct
+import subprocess
+from collections import namedtuple
+
+import av
+import numpy as np
+import pytest
+import soundfile
+from helpers import EARMARK, clips, read, tone, tones, write_rows
+
+from earmark.data import cache, findings
+from earmark.data.decode import blocks
+from earmark.data.demo import write_wav
+from earmark.data.survey import survey
+from earmark.data.waves import hear, wave_kind
+from earmark.errors import EarmarkError
+
+WRITTEN = [
+    ("WAV", s)
+    for s in ("PCM_U8", "PCM_24", "PCM_32", "FLOAT", "DOUBLE", "ALAW", "IMA_ADPCM", "MS_ADPCM")
+]
+WRITTEN += [
+    ("WAVEX", "PCM_24"),
+    ("FLAC", None),
+    ("OGG", "VORBIS"),
+    ("OGG", "OPUS"),
+    ("MP3", None),
+    ("AIFF", None),
+    ("CAF", None),
+]
+
+
+def assert_is_the_tone(path):
+    samples = hear(blocks(path), [16000]).waves[16000].samples()
+    assert len(samples) == pytest.approx(16000, abs=1200)
+    middle = samples[2000:14000]
+    assert np.abs(np.fft.rfft(middle, 16000)).argmax() == 440
+    assert middle.std() == pytest.approx(0.354, rel=0.08)
+
+
+@pytest.mark.parametrize(("kind", "subtype"), WRITTEN)
+def test_every_encoding_under_a_wav_name(tmp_path, kind, subtype):
+    stereo = np.stack([1.5 * tone(440, 1, 48000), 0.5 * tone(440, 1, 48000)], axis=1)
+    soundfile.write(tmp_path / "x.wav", stereo, 48000, subtype, format=kind)
+    assert_is_the_tone(tmp_path / "x.wav")
+
+
+@pytest.mark.parametrize("suffix", ["m4a", "3gp"])
+def test_phone_recordings(tmp_path, suffix):
+    frame = av.AudioFrame.from_ndarray(tone(440, 1, 44100).astype("f")[None], "fltp", "mono")
+    frame.sample_rate = 44100
+    with av.open(tmp_path / f"x.{suffix}", "w") as container:
+        stream = container.add_stream("aac", 44100, layout="mono")
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    assert_is_the_tone(tmp_path / f"x.{suffix}")
+
+
+@pytest.mark.parametrize("channels", [3, 6, 8, 12])
+def test_many_channels_and_an_odd_rate(tmp_path, channels):
+    soundfile.write(tmp_path / "x.wav", np.tile(tone(440, 1, 11111)[:, None], channels), 11111)
+    assert_is_the_tone(tmp_path / "x.wav")
+
+
+def test_tags_that_are_not_utf8(tmp_path):
+    write_wav(tmp_path / "x.wav", tone(440, 1), 16000)
+    raw, tag = (
+        (tmp_path / "x.wav").read_bytes(),
+        b"LIST" + struct.pack("<I", 16) + b"INFOINAM\4\0\0\0\xe9\xff\xe9\0",
+    )
+    (tmp_path / "x.wav").write_bytes(
+        b"RIFF" + struct.pack("<I", len(raw) + 16) + raw[8:36] + tag + raw[36:]
+    )
+    assert_is_the_tone(tmp_path / "x.wav")
+
+
+def test_overshoot_does_not_wrap_and_nan_is_silence(tmp_path):
+    square = np.sign(tone(100, 0.2, 44100)).astype("f")
+    square[5] = np.nan
+    soundfile.write(tmp_path / "x.wav", square, 44100, "FLOAT")
+    wave = hear(blocks(tmp_path / "x.wav"), [16000]).waves[16000]
+    assert wave.peak > 1 and np.corrcoef(wave.samples(), np.sign(tone(100, 0.2)))[0, 1] > 0.97
+
+
+def test_problem_files_are_listed(tmp_path):
+    clips(tmp_path, "a/1.wav", "a/2.wav", "b/1.wav", "b/2.wav")
+    write_wav(tmp_path / "a/silent.wav", np.zeros(320), 16000)
+    write_wav(tmp_path / "a/header.wav", np.zeros(0))
+    (tmp_path / "b/nothing.wav").touch()
+    (tmp_path / "b/text.wav").write_text("<html>404</html>")
+    dataset = read(tmp_path)
+    assert {k: v.split(":")[0] for k, v in dataset.left_out.items()} == {
+        "a/header.wav": "empty",
+        "b/nothing.wav": "empty",
+        "b/text.wav": "unreadable",
+    }
+    assert not dataset.split(dataset.train.loc[["a/silent.wav"]], 32000).wave(0).normalised().any()
+    assert all(
+        name in " ".join(findings.remarks(dataset)) for name in [*dataset.left_out, "silent.wav"]
+    )
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b"", lambda b: b[:-9], lambda b: b[:99] + b"xx" + b[101:]]
+)
+def test_a_damaged_cache_entry_is_rebuilt(tmp_path, damage):
+    dataset = read(tones(tmp_path, each=1))
+    split = dataset.split(dataset.train, 16000)
+    good, path = split.wave(0).samples(), cache.entry_path(wave_kind(16000), split.audio_ids[0])
+    path.write_bytes(damage(path.read_bytes()))
+    cache._checked.clear()  # as in a new process
+    assert (split.wave(0).samples() == good).all() and cache.load(path) is not None
+
+
+def test_an_edit_that_keeps_size_and_date_is_noticed(tmp_path):
+    data = tones(tmp_path)
+    before, stat = read(data).fingerprint, (data / "audio/0.wav").stat()
+    write_wav(data / "audio/0.wav", tone(999), 16000)
+    os.utime(data / "audio/0.wav", ns=(stat.st_atime_ns, stat.st_mtime_ns))
+    after = read(data).fingerprint
+    write_rows(data / "test.csv", ("fname", "label"), ("t0.wav", "low"))
+    assert before != after == read(data).fingerprint  # test labels shape nothing
+
+
+def test_a_cache_that_will_not_fit_is_refused(tmp_path, monkeypatch):
+    clips(tmp_path, "1.wav")
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Disk", "free")(1000))
+    with pytest.raises(EarmarkError, match="EARMARK_CACHE"):
+        survey(tmp_path, ["1.wav"], [16000])
+
+
+def test_a_clip_past_the_limit_is_refused_under_a_memory_cap(tmp_path):
+    clips(tmp_path, "a/1.wav", "b/1.wav")
+    size = 5 * 3600 * 16000 * 2
+    header = (tmp_path / "a/1.wav").read_bytes()[8:40]
+    with (tmp_path / "b/long.wav").open("wb") as file:
+        file.write(b"RIFF" + struct.pack("<I", size + 36) + header + struct.pack("<I", size))
+        file.truncate(44 + size)
+    command = ["bash", "-c", 'ulimit -d 1000000 -t 20; exec "$@"', "-", *EARMARK, "check", tmp_path]
+    done = subprocess.run(
+        command, capture_output=True, text=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}
+    )
+    assert done.returncode == 1 and "long.wav is longer than the limit of 4 hours" in done.stderr

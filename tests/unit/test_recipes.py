@@ -1,0 +1,128 @@
+import re
+import shutil
+
+import pytest
+from helpers import ROOT, TOY_CODE, toy_recipe
+
+from earmark import hardware
+from earmark.errors import EarmarkError
+from earmark.recipe import load_recipe
+from earmark.sweep import notebook_file
+from earmark.sweep.notebook_file import read_notebook
+from earmark.sweep.pools import share_out
+
+SHIPPED = sorted(path.stem for path in (ROOT / "params").glob("*.yaml"))
+
+
+@pytest.mark.parametrize("name", SHIPPED)
+def test_a_resolved_recipe_is_the_same_recipe(tmp_path, name):
+    recipe = load_recipe(name)
+    (tmp_path / "params.yaml").write_text(recipe.resolved())
+    assert load_recipe(str(tmp_path / "params.yaml")).resolved() == recipe.resolved()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("stesp=3", "Unknown key stesp. Did you mean 'steps'"),
+        ("members.logmel.mixup=0", "members.logmel.mixup. Did you mean 'mixup_alpha'"),
+        ("data.colums.label=x", "data.colums. Did you mean 'columns'"),
+        ("blends.paper.weights.logmell=1", "Did you mean 'logmel'"),
+        ("steps=many", "members.logmel.steps: should be a valid integer"),
+        ("steps=true", "members.logmel.steps: should be a number"),
+        ("steps=0", "greater than or equal to 1"),
+        ("frontend=log-mel", "Did you mean 'logmel'"),
+        ("folds=1", "folds: should be greater"),
+        ("seed=[a]", "seed"),
+        ("steps", "KEY=VALUE"),
+    ],
+)
+def test_mistakes_are_named(change, message):
+    with pytest.raises(EarmarkError, match=re.escape(message)):
+        load_recipe("demo", [change])
+
+
+def test_a_bare_key_reaches_every_member_and_its_pretraining():
+    members = load_recipe(
+        "demo", ["steps=7", "logmel.learning_rate=1e-3", "members.waveform=null"]
+    ).members
+    assert (
+        [m.settings["steps"] for m in members.values()]
+        == [7, 7]
+        == [7, members["vgg"].pretrain[1]["steps"]]
+    )
+    assert members["logmel"].settings["learning_rate"] == 0.001
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("folds: 2\nfolds: 3", "line 2.*duplicate"),
+        ("members:\n\ta: 1", "line 2"),
+        ("", "keys and values"),
+        ("members: {../x: {notebook: 02_train_densenet}}", "use letters"),
+    ],
+)
+def test_bad_files_are_named(tmp_path, text, message):
+    (tmp_path / "r.yaml").write_text(text)
+    with pytest.raises(EarmarkError, match=message):
+        load_recipe(str(tmp_path / "r.yaml"))
+
+
+def test_only_training_code_is_in_a_trainings_key(tmp_path):
+    def key(**parts):
+        toy_recipe(tmp_path, **parts)
+        return read_notebook(tmp_path / "toy.ipynb").code_key(display=False)
+
+    assert key() == key(prose="New.") == key(display="2") == key(code=TOY_CODE + "# why")
+    assert key() != key(code=TOY_CODE.replace("0.1", "0.2"))
+    (tmp_path / "mine.py").write_text("x = 1")
+    before = key(code="import mine")
+    (tmp_path / "mine.py").write_text("x = 2")
+    assert key(code="import mine") != before
+
+
+@pytest.mark.parametrize(
+    ("module", "retrains"),
+    [
+        ("densenet/ops.py", True),
+        ("training/batches.py", True),
+        ("data/decode.py", True),
+        ("display/training.py", False),
+        ("transfer/vgg.py", False),
+        ("report/index.py", False),
+    ],
+)
+def test_which_modules_a_densenet_depends_on(tmp_path, monkeypatch, module, retrains):
+    copy = shutil.copytree(
+        ROOT / "lib/earmark", tmp_path / "earmark", ignore=shutil.ignore_patterns("*.pyc")
+    )
+    monkeypatch.setattr(notebook_file, "PACKAGE", copy)
+    notebook = read_notebook(ROOT / "notebooks/02_train_densenet.ipynb")
+    before = notebook.code_key(display=False)
+    (copy / module).write_text((copy / module).read_text() + "\nEDITED = 1\n")
+    assert (notebook.code_key(display=False) != before) == retrains
+
+
+def test_jobs_follow_cores_memory_and_gpus():
+    gib = 2**30
+    assert share_out(30, None, cores=16, memory=128 * gib, gpus=4) == (4, 4)
+    assert share_out(30, None, cores=16, memory=8 * gib, gpus=0) == (2, 8)
+    assert share_out(1, None, cores=8, memory=64 * gib, gpus=0) == (1, 8)
+    assert share_out(5, None, cores=2, memory=gib, gpus=0) == (1, 2)
+
+
+def test_a_containers_limits_count(tmp_path):
+    (tmp_path / "cpu.max").write_text("100000 100000")
+    (tmp_path / "memory.max").write_text("123456789")
+    assert (hardware.cores(tmp_path), hardware.memory(tmp_path)) == (1, 123456789)
+
+
+@pytest.mark.parametrize(
+    "path", sorted((ROOT / "notebooks").glob("0[1-5]*.ipynb")), ids=lambda p: p.stem
+)
+def test_every_parameter_is_explained_and_in_the_manual(path):
+    manual = (ROOT / "docs/recipes.md").read_text()
+    for name, parameter in read_notebook(path).parameters.items():
+        assert parameter.comment and f"`{name}`" in manual, name
+    assert '"output_type"' not in path.read_text()
