@@ -21,7 +21,7 @@ class Analysis:
 def open_analysis(
     out: str, data: str, names: list[str], folds: list[int], *, notebook: dict[str, Any]
 ) -> Analysis:
-    """The named members, or all that are whole. With no `out` or `data`, two are trained on the demo."""
+    """The named members, or all that are whole. With no `out` or `data`, two demo members."""
     if not out and not data:
         from earmark.standalone import train_demo_members
 

@@ -62,7 +62,7 @@ class Fold:
         rows = rows[~rows["source"].isin(self.held_out.sources) & (rows["excluded"] == 0)]
         if rows.empty:
             raise EarmarkError(
-                f"Fold {self.number} has no clips to train on: all are excluded or share its sources."
+                f"Fold {self.number} has nothing to train on: all is excluded or of its sources."
             )
         corrected = rows["correction"] != ""
         label = rows["correction"].where(corrected, rows["label"])

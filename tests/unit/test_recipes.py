@@ -25,7 +25,7 @@ def test_a_resolved_recipe_is_the_same_recipe(tmp_path, name):
     ("change", "message"),
     [
         ("stesp=3", "Unknown key stesp. Did you mean 'steps'"),
-        ("members.logmel.mixup=0", "members.logmel.mixup. Did you mean 'mixup_alpha'"),
+        ("members.logmel.mixup_a=0", "members.logmel.mixup_a. Did you mean 'mixup_alpha'"),
         ("data.colums.label=x", "data.colums. Did you mean 'columns'"),
         ("blends.paper.weights.logmell=1", "Did you mean 'logmel'"),
         ("steps=many", "members.logmel.steps: should be a valid integer"),

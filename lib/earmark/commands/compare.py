@@ -29,7 +29,7 @@ def compare(outs: list[Path]) -> None:
         console.print("The parameters are the same.")
     print_table(
         scores,
-        f"First blends, out of fold, on the {clips:,} scored clips that all share. Gains are over the first.",
+        f"First blends, out of fold, on {clips:,} shared clips. Gains are over the first row.",
     )
 
 
@@ -78,7 +78,7 @@ def score_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, int]:
         dataset.classes != datasets[first].classes for dataset in datasets.values()
     ):
         raise EarmarkError(
-            "These experiments don't share their classes and clips, so their scores can't be compared."
+            "These experiments differ in their classes or clips, so no score compares."
         )
     truth = Truth.headline(datasets[first], pd.Index(sorted(row[0] for row in shared)))
     rows: dict[str, dict[str, Any]] = {}

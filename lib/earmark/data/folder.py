@@ -37,7 +37,7 @@ def _stem(name: str) -> str:
 
 
 class Folder:
-    """`audio` holds sorted POSIX paths under `root`. Hidden files and experiments are passed over."""
+    """`audio` holds sorted POSIX paths under `root`. It skips hidden files and experiments."""
 
     def __init__(self, root: Path) -> None:
         self.root = root

@@ -83,7 +83,7 @@ def recognise(place: Path, options: DataOptions, only: str | None = None) -> Lay
 
 
 def _role(folder: str) -> str | None:
-    """ "train" or "test" for names such as audio_test, "" for fold3 or audio, None for a class."""
+    """The split of a name such as audio_test; "" for fold3 or audio; None for a class."""
     telling = {word for word in words(folder) if not word.isdigit()}
     if not telling or not folder.isascii():
         return None
@@ -94,25 +94,35 @@ def _role(folder: str) -> str | None:
 
 
 def _by_folders(paths: list[str]) -> list[Listing]:
-    """What the folders alone say. A class may be called `train`, so a split needs classes below."""
-    common = posixpath.commonpath([posixpath.dirname(path) for path in paths])
-    below = {path: path[len(common) :].lstrip("/").split("/")[:-1] for path in paths}
-    roles = {name: _role(name) for name in {name for parts in below.values() for name in parts}}
-    tops = {parts[0] for parts in below.values() if parts}
-    nested = any(len(parts) > 1 and roles[parts[0]] for parts in below.values())
-    are_splits = nested or all(roles[top] is not None for top in tops)
+    """What the folders alone say. The outermost folder that can be a class is one."""
+    folders = {posixpath.dirname(path) for path in paths}
+    common = posixpath.commonpath(list(folders))
+    below = {
+        folder: [part for part in folder[len(common) :].split("/") if part] for folder in folders
+    }
+    hold_classes = {
+        tuple(parts[:at])
+        for parts in below.values()
+        for at, part in enumerate(parts)
+        if _role(part) is None
+    }
+
+    def meaning(parts: list[str]) -> tuple[str, str, str | None]:
+        split, fold = "train", None
+        for at, part in enumerate(parts):
+            role = _role(part)
+            among_classes = at == len(parts) - 1 and tuple(parts[:at]) in hold_classes
+            if role is None or (among_classes and role != "test"):  # a class may be called train
+                return part, split, fold
+            split = "test" if role == "test" else split
+            fold = part if re.fullmatch(r"(?i)fold[ _-]?\d+", part) else fold
+        return "", split, fold
+
+    meanings = {folder: meaning(parts) for folder, parts in below.items()}
     listings = []
-    for path, parts in below.items():
-        in_test = bool(parts) and are_splits and roles[parts[0]] == "test"
-        if are_splits and parts and roles[parts[0]] is not None:
-            parts = [part for part in parts[1:] if roles[part] != "" and part != parts[0]] or (
-                parts[1:] if parts[1:] == ["train"] else []
-            )
-        label = parts[0] if parts else ""
-        listings.append(Listing(path, path, path, label, "test" if in_test else "train"))
-    if not any(row.label for row in listings if row.split == "train"):
-        for row in listings:
-            row.split = "test" if "test" in map(_role, row.path.split("/")[:-1]) else row.split
+    for path in paths:
+        label, split, fold = meanings[posixpath.dirname(path)]
+        listings.append(Listing(path, path, path, label, split, fold=fold))
     known = {labels.identity(row.label) for row in listings if row.split == "train"}
     if not any(labels.identity(row.label) in known for row in listings if row.split == "test"):
         for row in (row for row in listings if row.split == "test"):

@@ -96,7 +96,7 @@ def as_source(corpus: Dataset, target: Dataset) -> Dataset:
     shared = clips["source"].isin(clips["source"][clips["audio_id"].isin(target.clips["audio_id"])])
     if clips["source"][~shared].nunique() < SOURCE_FOLDS:
         raise EarmarkError(
-            f"The source corpus needs at least {SOURCE_FOLDS} clips that are not in the data itself: "
+            f"The source corpus needs {SOURCE_FOLDS} clips that are not in the data itself: "
             "pretraining on held-out clips would inflate every score."
         )
     note = [f"{shared.sum():,} clips that are also in the target data are left out."]

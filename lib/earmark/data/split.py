@@ -12,7 +12,7 @@ from earmark.data.waves import DECODER, Wave, cached_wave
 
 @dataclass(frozen=True)
 class Split:
-    """Each array has one row per clip; `targets` is (clips, classes), and all zero for test clips."""
+    """Each array has a row per clip. `targets` is (clips, classes), and zero for test clips."""
 
     names: np.ndarray
     paths: np.ndarray

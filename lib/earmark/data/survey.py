@@ -86,5 +86,5 @@ def _require_space(root: Path, wanted: dict[str, list[int]], sizes: dict[str, in
     if needed > free:
         raise EarmarkError(
             f"The decoded audio needs about {needed / 1e6:,.0f} MB in {cache_folder()}, whose disk "
-            f"has {free / 1e6:,.0f} MB free. Free some space, or point EARMARK_CACHE at another disk."
+            f"has {free / 1e6:,.0f} MB free. Free some, or point EARMARK_CACHE at another disk."
         )

@@ -67,9 +67,8 @@ def cards(sounds: Iterable[Sound], rate: int) -> None:
     sounds = list(sounds)
     seconds = min(page.EXCERPT_SECONDS, 80 / max(len(sounds), 1))
     made = "".join(_card(*sound, rate, seconds=seconds) for sound in sounds)
-    page.markup(
-        f'<div style="display:flex;flex-wrap:wrap;gap:16px;align-items:flex-end">{made or "None."}</div>'
-    )
+    style = "display:flex;flex-wrap:wrap;gap:16px;align-items:flex-end"
+    page.markup(f'<div style="{style}">{made or "None."}</div>')
 
 
 def clips(dataset: Dataset, titles: pd.Series) -> None:

@@ -91,7 +91,7 @@ def masking(history: History, split: Split, classes: list[str]) -> None:
     shown = [
         (
             f"Labelled {label_of(split, int(row), classes)}",
-            f"{split.names[int(row)]}: dropped in {history.dropped[row]} of {history.drawn[row]} draws",
+            f"{split.names[int(row)]}: dropped {history.dropped[row]} of {history.drawn[row]}",
             sounds.loudest(split.wave(int(row)), split.rate),
         )
         for row in worst

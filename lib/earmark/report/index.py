@@ -80,10 +80,11 @@ def _scores(plan: Plan, metric: str) -> str:
         f'<a href="../{quote(name)}">{escape(name)}</a>'
         for name in [*files, "params.yaml", "clips.csv"]
     )
+    image = f'<img alt="Score against training time" src="data:image/png;base64,{chart}">'
     return (
         f"<h2>Leaderboard</h2><p>{escape(caption(plan.out))}</p>"
         f'<div class="output">{page.table_html(board)}</div>'
-        f'<img alt="Score against training time" src="data:image/png;base64,{chart}"><p>Files: {links}</p>'
+        f"{image}<p>Files: {links}</p>"
     )
 
 
@@ -93,7 +94,8 @@ def _cell(step: Step | None) -> str:
     stamp = step.stamp()
     state = stamp.get("state", "not run").replace("running", "interrupted")
     text = f"done, {duration(stamp['seconds'])}" if state == "done" else state
-    return f'<td class="{state if state in ("done", "failed") else "unfinished"}">{_link(step, text)}</td>'
+    look = state if state in ("done", "failed") else "unfinished"
+    return f'<td class="{look}">{_link(step, text)}</td>'
 
 
 def _grid(steps: list[Step]) -> str:
@@ -102,7 +104,8 @@ def _grid(steps: list[Step]) -> str:
     rates = {step.member: step.rate for step in by_place.values()}
     head = "".join(f"<th>fold {fold}</th>" for fold in folds)
     rows = [
-        f"<tr><th>{escape(member)}</th><td>{rate}</td>{''.join(_cell(by_place.get((member, f))) for f in folds)}</tr>"
+        f"<tr><th>{escape(member)}</th><td>{rate}</td>"
+        f"{''.join(_cell(by_place.get((member, fold))) for fold in folds)}</tr>"
         for member, rate in rates.items()
     ]
     others = [

@@ -1,4 +1,4 @@
-"""An executed notebook as one self-contained page. Equations become MathML, so it needs no script."""
+"""An executed notebook as one self-contained page. Its equations are MathML, and need no script."""
 
 import html
 import json

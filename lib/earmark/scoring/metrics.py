@@ -36,7 +36,7 @@ def credits(targets: np.ndarray, scores: np.ndarray, metric: str) -> tuple[np.nd
 
 
 def score(targets: np.ndarray, scores: np.ndarray, metric: str) -> float:
-    """ "map3", "accuracy" (the top guess is a true label) or "lwlrap"."""
+    """`metric` is "map3", "accuracy" (the top guess is a true label) or "lwlrap"."""
     earned, possible = credits(targets, scores, metric)
     return float(earned.sum() / max(possible.sum(), 1))
 

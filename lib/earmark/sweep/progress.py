@@ -1,5 +1,7 @@
 """Live progress on a terminal, and plain lines in a log."""
 
+import heapq
+import statistics
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -13,7 +15,6 @@ from earmark.terminal import console, duration
 from earmark.training.loop import PROGRESS
 
 QUIET_SECONDS = 60
-ANALYSIS_SHARE = 0.1  # of a training, for the estimate of the time left
 
 
 def _bars() -> Progress:
@@ -44,49 +45,56 @@ class Board:
 
     def __init__(self, steps: list[Step]) -> None:
         self.bars, self.steps = _bars(), steps
-        self.total = self.bars.add_task("All", total=1, note="")
+        self.total = self.bars.add_task("All", total=len(steps), note="")
         self.tasks: dict[str, TaskID] = {}
-        self.shares = dict.fromkeys((step.name for step in steps), 0.0)
-        self.finished = 0
-        self.started = self.spoke = time.monotonic()
-
-    def _done(self) -> float:
-        weights = [1 if step.trains else ANALYSIS_SHARE for step in self.steps]
-        return sum(w * self.shares[s.name] for w, s in zip(weights, self.steps, strict=True)) / sum(
-            weights
-        )
+        self.began: dict[str, float] = {}
+        self.first_seen: dict[str, tuple[float, int]] = {}
+        self.lengths: dict[str, float] = {}  # seconds for one fold of each member
+        self.finished: set[str] = set()
+        self.spoke = time.monotonic()
 
     def _left(self) -> str:
-        done, spent = self._done(), time.monotonic() - self.started
-        return f"about {duration(spent * (1 - done) / done)} left" if 0 < done < 1 else ""
+        """Deal the unfinished trainings to the jobs. A member not yet seen takes the usual time."""
+        if not self.lengths or not self.tasks:
+            return ""
+        usual, now = statistics.median(self.lengths.values()), time.monotonic()
+        jobs = [0.0] * len(self.tasks)
+        for step in self.steps:
+            if step.trains and step.name not in self.finished:
+                left = self.lengths.get(step.member, usual) - (now - self.began.get(step.name, now))
+                heapq.heapreplace(jobs, jobs[0] + max(left, 0))
+        return f"about {duration(max(jobs))} left" if max(jobs) >= 1 else ""
 
     def update(self, running: Iterable[Step]) -> None:
-        notes = []
+        notes, now = [], time.monotonic()
         for step in running:
-            at = read_json(step.folder / PROGRESS)
             if step.name not in self.tasks:
                 self.tasks[step.name] = self.bars.add_task(step.name, total=None, note="")
-            if at:
-                self.shares[step.name] = 0.95 * at["step"] / at["steps"]
+                self.began[step.name] = now
+            if at := read_json(step.folder / PROGRESS):
+                then, earlier = self.first_seen.setdefault(step.name, (now, at["step"]))
+                if at["step"] > earlier and now > then + 2:
+                    to_go = (at["steps"] - at["step"]) * (now - then) / (at["step"] - earlier)
+                    self.lengths[step.member] = now - self.began[step.name] + to_go
                 note = f"step {at['step']:,} of {at['steps']:,}"
                 self.bars.update(
                     self.tasks[step.name], completed=at["step"], total=at["steps"], note=note
                 )
-                notes.append(f"{step.member} fold {step.fold}: {note}")
-        self.bars.update(self.total, completed=self._done(), note=self._left())
-        if not console.is_terminal and time.monotonic() - self.spoke > QUIET_SECONDS:
+                notes.append(f"{step.name}: {note}")
+        self.bars.update(self.total, completed=len(self.finished), note=self._left())
+        if not console.is_terminal and now - self.spoke > QUIET_SECONDS:
             self._say("; ".join(filter(None, [*notes, self._left()])) or "still running")
 
     def finish(self, step: Step, failure: Failure | None) -> None:
-        self.finished += 1
-        self.shares[step.name] = 1.0
+        self.finished.add(step.name)
+        seconds = step.stamp().get("seconds", 0)
+        if step.trains and not failure:
+            self.lengths[step.member] = seconds
+        outcome = "FAILED" if failure else f"done in {duration(seconds)}"
+        count = f"[{len(self.finished)}/{len(self.steps)}]"
+        self._say(", ".join(filter(None, [f"{count} {step.name}: {outcome}", self._left()])))
         if step.name in self.tasks:
             self.bars.remove_task(self.tasks.pop(step.name))
-        outcome = "FAILED" if failure else f"done in {duration(step.stamp().get('seconds', 0))}"
-        left = self._left() if step.trains and not failure else ""
-        self._say(
-            f"[{self.finished}/{len(self.steps)}] {step.name}: {outcome}" + f", {left}" * bool(left)
-        )
 
     def _say(self, line: str) -> None:
         self.spoke = time.monotonic()

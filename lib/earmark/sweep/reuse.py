@@ -1,4 +1,4 @@
-"""Bringing OUT in line with a plan: stale training is set aside, and matching training comes back."""
+"""Bringing OUT in line with a plan: stale training goes aside, and matching training returns."""
 
 import shutil
 from pathlib import Path
@@ -21,7 +21,7 @@ def _earlier(out: Path) -> dict[str, Path]:
 
 
 def states(plan: Plan) -> dict[str, str]:
-    """ "done", "resumes" or "to do" for each step, changing nothing."""
+    """Each step as "done", "resumes" or "to do". Nothing is changed."""
     earlier, result = _earlier(plan.out), {}
     for step in plan.steps:
         returns = step.key in earlier and read_json(earlier[step.key] / STAMP)["state"] == "done"

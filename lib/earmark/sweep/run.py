@@ -140,7 +140,8 @@ def _print_plan(planned: Plan) -> None:
 
 def _failure_text(failures: dict[str, Failure], out: Path) -> str:
     lines = [
-        f"{len(failures)} notebook{'s' * (len(failures) > 1)} failed. Finished work is kept; nothing that rests on a failed notebook was made."
+        f"{len(failures)} notebook{'s' * (len(failures) > 1)} failed. "
+        "Finished work is kept; nothing that rests on a failed notebook was made."
     ]
     for name, failure in failures.items():
         cell = f", cell {failure.cell}" if failure.cell else ""

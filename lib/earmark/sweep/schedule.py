@@ -10,7 +10,7 @@ from earmark.sweep.step import Failure, Step
 
 
 def run_steps(steps: list[Step], pool: Pool, out: Path) -> dict[str, Failure]:
-    """Returns the failures by step. Leaving, by Ctrl-C too, stops the heartbeat and so the kernels."""
+    """The failures by step. Leaving, by Ctrl-C too, stops the heartbeat and so the kernels."""
     waiting, unfinished = list(steps), {step.name for step in steps}
     running: dict[Future[Failure | None], Step] = {}
     failures: dict[str, Failure] = {}

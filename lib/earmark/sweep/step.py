@@ -81,6 +81,6 @@ class Step:
         }
 
     def is_done(self) -> bool:
-        """Finished under this key, with every file still there. A person may re-save the notebook."""
+        """Finished under this key, with every file intact. The notebook may be re-saved."""
         stamp = self.stamp()
         return stamp.get("state") == "done" and stamp["files"].items() <= self.sizes().items()

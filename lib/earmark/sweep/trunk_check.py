@@ -11,7 +11,7 @@ TRUNK_KEYS = ("trunk", "mode", "head", "weights", "widths", "chunk_seconds")
 
 
 def weight_fingerprints(recipe: Recipe, *, fetch: bool) -> dict[str, str]:
-    """By member. Without `fetch`, nothing is downloaded or loaded, and what is missing is passed over."""
+    """By member. Without `fetch`, nothing is downloaded, and missing weights are no error."""
     fingerprints = {}
     for name, spec in recipe.members.items():
         settings, found = spec.settings, None

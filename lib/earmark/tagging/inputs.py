@@ -45,7 +45,8 @@ def stream(source: Source, sample_rate: int | None, *, bounded: bool) -> Iterato
     samples = source[:, None] if source.ndim == 1 else source
     if samples.ndim != 2 or (source.ndim == 2 and min(samples.shape) > 8):
         raise EarmarkError(
-            f"An array is one clip, of up to 8 channels; this has the shape {source.shape}. Pass several clips as a list."
+            f"An array is one clip, of up to 8 channels; this has the shape {source.shape}. "
+            "Pass several clips as a list."
         )
     if source.ndim == 2 and samples.shape[0] < samples.shape[1]:
         samples = samples.T

@@ -31,7 +31,7 @@ class Mel:
         return -(-samples // self.hop)
 
     def of(self, samples: np.ndarray) -> np.ndarray:
-        """(samples,) to (frames, bands) magnitudes, with zeros after the end as kapre's `pad_end`."""
+        """(samples,) to (frames, bands) magnitudes, padded as by kapre's `pad_end`."""
         window, bank = _constants(self)
         result = np.empty((self.frames(len(samples)), self.bands), np.float32)
         padded = np.pad(samples, (0, self.n_fft))

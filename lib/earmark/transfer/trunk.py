@@ -32,7 +32,7 @@ class Trunk(nn.Module):
 
 
 class MelPower(nn.Module):
-    """(chunks, samples) to (chunks, frames, bands), centred by reflection, on librosa's mel bank."""
+    """(chunks, samples) to (chunks, frames, bands), centred by reflection, on librosa's bank."""
 
     bank: Tensor
 

@@ -118,7 +118,7 @@ def _hub(name: str, folder: Path | None, fetch: bool) -> Weights:
         return Weights(found, f"the encoder in the folder {found.resolve().name}")
     if "/" not in name:
         raise EarmarkError(
-            f"trunk: {name!r} is no folder, and no hub name like owner/model. {nearest(name, RATES)}"
+            f"trunk: {name!r} is no folder, nor a name like owner/model. {nearest(name, RATES)}"
         )
     from huggingface_hub import snapshot_download
 
