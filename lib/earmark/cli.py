@@ -44,7 +44,11 @@ def run(
     """Train, analyse and blend. Finished work is skipped."""
     from earmark.sweep.run import run
 
-    run(recipe, data, out, changes or [], jobs=jobs, dry_run=dry_run, scheduler=scheduler)
+    try:
+        run(recipe, data, out, changes or [], jobs=jobs, dry_run=dry_run, scheduler=scheduler)
+    except KeyboardInterrupt:
+        print("Stopped. The same command continues from here.", file=sys.stderr)
+        raise typer.Exit(130) from None
 
 
 @app.command()
@@ -134,7 +138,8 @@ def init(folder: Path) -> None:
 
 def main() -> None:
     os.environ.setdefault("MPLBACKEND", "agg")
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, signal.default_int_handler)
     try:
         app()
     except (EarmarkError, OSError, MemoryError) as error:

@@ -41,7 +41,8 @@ def started(*command):
     finally:
         with contextlib.suppress(psutil.NoSuchProcess):
             process.kill()
-        process.communicate()
+        process.wait()
+        process.stdout.close()
 
 
 def until_mid_fold(out):

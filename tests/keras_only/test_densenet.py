@@ -75,7 +75,7 @@ def test_outputs_and_gradients_are_the_literal_networks(frontend):
     wanted = tape.gradient(losses[1], [[w.value for w in b] for _, b in pairs])
     for index, (a, b) in enumerate(zip(got, map(literal.joined, wanted), strict=True)):
         if (frontend, index) != ("logmel", 1):  # the waveform's offset, where the gradient stops
-            assert a.numpy() == pytest.approx(b, abs=2e-3 + 0.01 * np.abs(b).max()), index
+            assert a.numpy() == pytest.approx(b, abs=2e-3 + 0.01 * float(np.abs(b).max())), index
 
 
 def test_bfloat16_stays_close():
@@ -105,7 +105,9 @@ def test_the_loss_and_its_mask_by_hand():
 
 def test_the_mask_waits_for_its_warm_up():
     learner = AdamLearner(small(widths=[4]), mask_ratio=0.8, mask_warmup=0.2)
-    assert learner.step(BATCH, 1e-3, 0.1)[1].all() and not learner.step(BATCH, 1e-3, 0.2)[1].all()
+    half = BATCH._replace(verified=np.arange(4) < 2)
+    assert learner.step(half, 0, 0.1)[1].all() and not learner.step(half, 0, 0.2)[1].all()
+    assert learner.step(BATCH, 0, 0.2)[1].all()  # untrained, it would drop most of the batch
 
 
 def test_the_fused_optimiser_is_keras_adam():

@@ -43,7 +43,7 @@ def parameter_differences(experiments: dict[str, Path]) -> pd.DataFrame:
             k: v for key, part in tree.items() for k, v in flat(part, f"{prefix}{key}.").items()
         }
 
-    recipes = {
+    recipes: dict[str, Any] = {
         name: read_yaml((out / RECIPE).read_text("utf-8"), RECIPE)
         if (out / RECIPE).exists()
         else {"members": {}}

@@ -82,5 +82,5 @@ def _drain(queue: av.AudioFifo, codec: str) -> Block:
 def mono(samples: np.ndarray) -> np.ndarray:
     """(time, channels) to (time,), with silence in place of anything that is not a number."""
     count = samples.shape[1]
-    mixed = samples[:, 0] if count == 1 else sum(samples.T) / np.float32(count)
+    mixed = samples[:, 0] if count == 1 else samples @ np.full(count, 1 / count, np.float32)
     return mixed if np.isfinite(mixed).all() else np.nan_to_num(mixed, posinf=0, neginf=0)

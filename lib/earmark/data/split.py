@@ -1,8 +1,9 @@
 """A set of clips as training sees it: audio on demand, and targets."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -27,8 +28,8 @@ class Split:
         return len(self.names)
 
     def __getitem__(self, rows: np.ndarray | slice | list[int]) -> "Split":
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return Split(**{k: v[rows] if isinstance(v, np.ndarray) else v for k, v in values.items()})
+        arrays: dict[str, Any] = {k: v for k, v in vars(self).items() if isinstance(v, np.ndarray)}
+        return replace(self, **{name: array[rows] for name, array in arrays.items()})
 
     def relabelled(self, targets: np.ndarray) -> "Split":
         return replace(self, targets=targets.astype(np.float32))

@@ -77,7 +77,7 @@ def read_table(path: Path, find_header: Callable[[list[list[str]]], int | None])
     try:
         for grid in _readings(path):
             cleaned = ((line, [_cell(value) for value in row]) for line, row in enumerate(grid, 1))
-            rows = (row for row in cleaned if any(row[1]))
+            rows: Iterator[Row] = (row for row in cleaned if any(row[1]))
             top = list(islice(rows, HEADER_SEARCH_ROWS))
             at = find_header([cells for _, cells in top])
             if at is not None and (best is None or len(top[max(at, 0)][1]) > best[0]):

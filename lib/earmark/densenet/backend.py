@@ -32,7 +32,7 @@ def start() -> None:
         tf.get_logger().setLevel("ERROR")
         with suppress(RuntimeError):  # the caller has already used TensorFlow: its settings stand
             tf.config.threading.set_intra_op_parallelism_threads(hardware.threads())
-            tf.config.threading.set_inter_op_parallelism_threads(1)
+            tf.config.threading.set_inter_op_parallelism_threads(min(hardware.threads(), 2))
             for gpu in tf.config.list_physical_devices("GPU"):
                 tf.config.experimental.set_memory_growth(gpu, True)
         tf.constant(0)

@@ -16,7 +16,8 @@ class AdamLearner:
     """Adam with Keras's constants on TensorFlow's fused kernel, under the masked cross-entropy.
 
     A batch holds waveforms, or mel magnitudes that skip the front end. `mask_ratio` None keeps
-    every example; so does the first `mask_warmup` of training, when all losses are still alike.
+    every example; so does the first `mask_warmup` of training, when all losses are still alike,
+    and so does a batch of which the mask would drop more than half.
     """
 
     def __init__(
@@ -51,6 +52,7 @@ class AdamLearner:
             scores = model.heads.call(model.embed(front, True, self.dtype))
             losses = cross_entropy(targets, scores, multilabel=model.multilabel)
             kept = mask(losses, trusted, self.mask_ratio or 1.0)
+            kept |= tf.reduce_mean(tf.cast(kept, tf.float32)) < 0.5  # those are no outliers
             loss = tf.reduce_mean(losses * tf.cast(kept, tf.float32))
         gradients = tape.gradient(loss, self.weights)
         steps = self.steps.assign_add(1.0)

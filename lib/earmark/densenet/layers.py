@@ -5,7 +5,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-from earmark.densenet.ops import EPSILON, convolve, normalise_by_batch, spatial_mean
+from earmark.densenet.ops import EPSILON, affine, convolve, gated, normalise_by_batch, spatial_mean
 
 MOMENTUM = 0.9
 
@@ -33,11 +33,15 @@ class BatchNorm(Module):
         self.mean = self.add_weight(shape=(channels,), initializer="zeros", trainable=False)
         self.variance = self.add_weight(shape=(channels,), initializer="ones", trainable=False)
 
+    def line(self, bias: Any) -> tuple[tf.Tensor, tf.Tensor]:
+        """The scale and shift that normalise `x + bias` once training is over."""
+        scale = self.gamma * tf.math.rsqrt(self.variance + EPSILON)
+        return scale, self.beta + (bias - self.mean) * scale
+
     def call(self, x: tf.Tensor, training: bool = False, bias: Any = 0.0) -> tf.Tensor:
         """Normalise `x + bias`. The bias only moves the mean, so it is never added to `x`."""
         if not training:
-            scale = self.gamma * tf.math.rsqrt(self.variance + EPSILON)
-            return tf.nn.bias_add(x * scale, self.beta + (bias - self.mean) * scale)
+            return affine(x, *self.line(bias))
         y, mean, variance = normalise_by_batch(x, self.gamma.value, self.beta.value)
         self.mean.value.assign_sub((1 - MOMENTUM) * (self.mean.value - mean - bias))
         self.variance.value.assign_sub((1 - MOMENTUM) * (self.variance.value - variance))
@@ -75,17 +79,20 @@ class DenseModule(Module):
         self.gate = [*self.kernel(width, half), *self.kernel(half, width)] if excite else []
 
     def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
-        y = convolve(tf.nn.relu(self.first_norm.call(x, training)), self.reduce.value)
-        y = tf.nn.relu(self.second_norm.call(y, training, self.reduce_bias.value))
-        y = convolve(y, self.filters.value)
-        pooled = tf.nn.max_pool2d(y, self.pool, self.pool, "SAME")
-        pooled = tf.nn.bias_add(pooled, tf.cast(self.bias, x.dtype))
+        y = tf.nn.relu(self.first_norm.call(x, training))
+        if training:
+            y = self.second_norm.call(convolve(y, self.reduce.value), True, self.reduce_bias.value)
+        else:
+            scale, shift = self.second_norm.line(self.reduce_bias.value)
+            y = convolve(y, self.reduce.value * scale, shift)
+        y = convolve(tf.nn.relu(y), self.filters.value)
+        gate = None
         if self.gate:
             down, down_bias, up, up_bias = (weight.value for weight in self.gate)
             squeezed = spatial_mean(y) + self.bias.value
             gate = tf.sigmoid(tf.nn.relu(squeezed @ down + down_bias) @ up + up_bias)
-            pooled *= tf.cast(gate, x.dtype)[:, None, None]
-        return tf.concat([tf.nn.max_pool2d(x, self.pool, self.pool, "SAME"), pooled], axis=-1)
+        x, y = (tf.nn.max_pool2d(part, self.pool, self.pool, "SAME") for part in (x, y))
+        return tf.concat([x, gated(y, self.bias.value, gate)], axis=-1)
 
 
 class Heads(Module):

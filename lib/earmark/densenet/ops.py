@@ -26,8 +26,8 @@ def _regroup(x: tf.Tensor, width: int, channels: int) -> tf.Tensor:
 def convolve(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None = None) -> tf.Tensor:
     """A `same` convolution of (batch, height, width, channels), in the dtype of `x`."""
     height, width, inputs, outputs = kernel.shape
-    if x.shape[2] == 1:  # the outer columns would only ever meet padding
-        kernel, width = kernel[:, width // 2 : width // 2 + 1], 1
+    if x.shape[2] == 1 and width == 3:  # the outer columns would only ever meet padding
+        kernel, width = tf.split(kernel, 3, axis=1)[1], 1
     fold = _fold(x, max(inputs, outputs))
     if fold > 1:
         group, tap, source, target = np.indices((width, width, fold, fold))
@@ -41,9 +41,28 @@ def convolve(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None = None) -> 
     return y if bias is None else tf.nn.bias_add(y, tf.cast(bias, x.dtype))
 
 
+def gated(x: tf.Tensor, bias: tf.Tensor, gate: tf.Tensor | None) -> tf.Tensor:
+    """`(x + bias) * gate`, with a bias for each channel and a gate for each clip and channel."""
+    fold = _fold(x, x.shape[-1])
+    y = _regroup(x, x.shape[2] // fold, LANES) if fold > 1 else x
+    y = tf.nn.bias_add(y, tf.cast(tf.tile(bias, [fold]), x.dtype))
+    if gate is not None:
+        y *= tf.cast(tf.tile(gate, [1, fold]), x.dtype)[:, None, None]
+    return _regroup(y, x.shape[2], x.shape[-1]) if fold > 1 else y
+
+
 def spatial_mean(x: tf.Tensor) -> tf.Tensor:
     """(batch, height, width, channels) to float32 (batch, channels)."""
     return tf.cast(tf.reduce_mean(x, axis=(1, 2)), tf.float32)
+
+
+def affine(x: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
+    """`x * scale + shift` for each channel, in one pass."""
+    channels = x.shape[-1]
+    if channels < LANES:
+        return x * scale + shift
+    fixed = (tf.zeros(channels), tf.fill([channels], 1 - EPSILON))
+    return tf.compat.v1.nn.fused_batch_norm(x, scale, shift, *fixed, EPSILON, is_training=False)[0]
 
 
 def normalise_by_batch(
@@ -73,25 +92,13 @@ def _normalise_folded(
     def gather(vector: tf.Tensor) -> tf.Tensor:
         return tf.reduce_sum(tf.reshape(vector, (fold, channels)), axis=0)
 
-    def affine(values: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
-        fixed = (tf.zeros(LANES), tf.fill([LANES], 1 - EPSILON))
-        return tf.compat.v1.nn.fused_batch_norm(
-            values, spread(scale), spread(shift), *fixed, epsilon=EPSILON, is_training=False
-        )[0]
+    def line(values: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
+        return affine(values, spread(scale), spread(shift))
 
-    def fused(values: tf.Tensor) -> tuple[tf.Tensor, ...]:
-        return tuple(
-            tf.raw_ops.FusedBatchNormV3(
-                x=values,
-                scale=tf.ones(LANES),
-                offset=tf.zeros(LANES),
-                mean=[],
-                variance=[],
-                epsilon=EPSILON,
-            )
-        )
-
-    _, means, variances, *reserved = fused(tf.stop_gradient(folded))
+    plain = {"scale": tf.ones(LANES), "epsilon": EPSILON}
+    _, means, variances, *reserved = tf.raw_ops.FusedBatchNormV3(
+        x=tf.stop_gradient(folded), offset=tf.zeros(LANES), mean=[], variance=[], **plain
+    )
     variances *= 1 - fold / count
     mean = gather(means) / fold
     variance = gather(variances + tf.square(means - spread(mean))) / fold
@@ -102,16 +109,16 @@ def _normalise_folded(
         def gradient(dy: tf.Tensor) -> tuple[tf.Tensor, ...]:
             spaces = {f"reserve_space_{i + 1}": space for i, space in enumerate(reserved)}
             _, by_phase, sums, _, _ = tf.raw_ops.FusedBatchNormGradV3(
-                y_backprop=dy, x=values, scale=tf.ones(LANES), epsilon=EPSILON, **spaces
+                y_backprop=dy, x=values, **plain, **spaces
             )
             centred = by_phase * tf.sqrt(variances + EPSILON) + sums * (means - spread(mean))
             d_scale, d_shift = gather(centred) * inverse, gather(sums)
             gain = scale * inverse
             slope = -gain * inverse * d_scale / count
-            through_statistics = affine(values, slope, -gain * d_shift / count - slope * mean)
-            return affine(dy, gain, tf.zeros(channels)) + through_statistics, d_scale, d_shift
+            through_statistics = line(values, slope, -gain * d_shift / count - slope * mean)
+            return line(dy, gain, tf.zeros(channels)) + through_statistics, d_scale, d_shift
 
-        return affine(values, scale * inverse, shift - scale * inverse * mean), gradient
+        return line(values, scale * inverse, shift - scale * inverse * mean), gradient
 
     y = apply(folded, tf.convert_to_tensor(gamma), tf.convert_to_tensor(beta))
     return _regroup(y, x.shape[2], channels), mean, variance

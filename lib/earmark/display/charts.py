@@ -44,7 +44,7 @@ def heatmap(
     axes.set(title=title, xlabel=x, ylabel=y, ylim=(len(cells) - 0.5, -0.5))
     for (row, column), value in np.ndenumerate(cells.to_numpy(float)):
         if value and cells.size <= 400:
-            colour = "white" if image.norm(value) > 0.6 else "black"
+            colour = "white" if np.asarray(image.norm(value)) > 0.6 else "black"
             axes.text(
                 column, row, form.format(value), ha="center", va="center", color=colour, size=8
             )

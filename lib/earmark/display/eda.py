@@ -31,7 +31,7 @@ def durations(clips: pd.DataFrame) -> None:
     drawn = page.figure(8, 2.6)
     axes = drawn.subplots()
     for split in heard["split"].unique():
-        axes.hist(heard["seconds"][heard["split"] == split], edges, alpha=0.6, label=split)
+        axes.hist(heard["seconds"][heard["split"] == split], edges.tolist(), alpha=0.6, label=split)
     axes.set(title="Clip lengths", xlabel="seconds (log scale)", ylabel="clips", xscale="log")
     axes.xaxis.set_major_locator(
         LogLocator(subs=(1, 2, 3, 4, 5, 7) if edges[-1] < 30 * edges[0] else (1, 3))

@@ -76,8 +76,8 @@ def facts(values: Mapping[str, Any]) -> None:
     markup(f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table>")
 
 
-def figure(width: float, height: float, layout: str | None = "constrained") -> Figure:
-    return Figure(figsize=(width, height), dpi=90, layout=layout)
+def figure(width: float, height: float, *, arranged: bool = True) -> Figure:
+    return Figure(figsize=(width, height), dpi=90, layout="constrained" if arranged else None)
 
 
 def picture(drawn: Figure, kind: str = "png", **options: Any) -> bytes:

@@ -26,7 +26,7 @@ def loudest(wave: Wave, rate: int) -> np.ndarray:
 
 def _card(title: str, detail: str, samples: np.ndarray, rate: int, *, seconds: float) -> str:
     samples = np.pad(samples, (0, max(2048 - len(samples), 0)))
-    drawn = page.figure(3.1, 1.9, layout=None)  # fixed margins draw several times faster
+    drawn = page.figure(3.1, 1.9, arranged=False)  # fixed margins draw several times faster
     top, bottom = drawn.subplots(2, sharex=True, height_ratios=[1, 2.4])
     drawn.subplots_adjust(0.17, 0.22, 0.97, 0.97, hspace=0.12)
     columns = samples[: len(samples) // 256 * 256].reshape(256, -1)

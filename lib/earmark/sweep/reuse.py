@@ -22,7 +22,8 @@ def _earlier(out: Path) -> dict[str, Path]:
 
 def states(plan: Plan) -> dict[str, str]:
     """Each step as "done", "resumes" or "to do". Nothing is changed."""
-    earlier, result = _earlier(plan.out), {}
+    earlier = _earlier(plan.out)
+    result: dict[str, str] = {}
     for step in plan.steps:
         returns = step.key in earlier and read_json(earlier[step.key] / STAMP)["state"] == "done"
         ready = all(result[name] == "done" for name in step.needs) or step.trains

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from contextlib import nullcontext, suppress
+from dataclasses import replace
 from pathlib import Path
 
 from earmark.data.dataset import Dataset
@@ -50,6 +51,8 @@ def run(
     with nullcontext() if dry_run else claimed(out):
         dataset, corpora = _listen(recipe, layout, sources, decode=not dry_run)
         planned = plan(recipe, dataset, out, corpora, weights)
+        if train_only:
+            planned = replace(planned, steps=[step for step in planned.steps if step.trains])
         if dry_run:
             _print_plan(planned)
             return out
@@ -63,9 +66,7 @@ def run(
         write_text(out / RECIPE, recipe.resolved())
         failures: dict[str, Failure] = {}
         try:
-            failures = _execute(
-                [s for s in planned.steps if s.trains or not train_only], out, jobs, scheduler
-            )
+            failures = _execute(planned.steps, out, jobs, scheduler)
         finally:
             with suppress(OSError) if failures else nullcontext():  # a full disk is named below
                 write_report(planned, dataset, recipe.path.stem)

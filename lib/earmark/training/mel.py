@@ -3,6 +3,7 @@
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from functools import cache
+from itertools import product
 
 import librosa
 import numpy as np
@@ -30,19 +31,28 @@ class Mel:
     def frames(self, samples: int) -> int:
         return -(-samples // self.hop)
 
-    def of(self, samples: np.ndarray) -> np.ndarray:
-        """(samples,) to (frames, bands) magnitudes, padded as by kapre's `pad_end`."""
+    def of_batch(self, waves: np.ndarray) -> np.ndarray:
+        """(clips, samples) to (clips, frames, bands), padded as by kapre's `pad_end`."""
         window, bank = _constants(self)
-        result = np.empty((self.frames(len(samples)), self.bands), np.float32)
-        padded = np.pad(samples, (0, self.n_fft))
-        frames = sliding_window_view(padded, self.n_fft)[:: self.hop][: len(result)]
-        for start in range(0, len(result), FRAMES_AT_ONCE):
-            part = slice(start, start + FRAMES_AT_ONCE)
-            result[part] = (bank @ np.abs(scipy.fft.rfft(frames[part] * window)).T).T
+        count = self.frames(waves.shape[1])
+        result = np.empty((len(waves), count, self.bands), np.float32)
+        padded = np.pad(waves, ((0, 0), (0, self.n_fft)))
+        frames = sliding_window_view(padded, self.n_fft, axis=1)[:, :: self.hop][:, :count]
+        clips = max(FRAMES_AT_ONCE // max(count, 1), 1)
+
+        def fill(part: tuple[slice, slice]) -> None:
+            spectra = np.abs(scipy.fft.rfft(frames[part] * window))
+            mel = bank @ spectra.reshape(-1, spectra.shape[-1]).T
+            result[part] = mel.T.reshape(result[part].shape)
+
+        corners = product(range(0, len(waves), clips), range(0, count, FRAMES_AT_ONCE))
+        list(
+            _workers().map(fill, [np.s_[c : c + clips, f : f + FRAMES_AT_ONCE] for c, f in corners])
+        )
         return result
 
-    def of_batch(self, waves: np.ndarray) -> np.ndarray:
-        return np.stack(list(_workers().map(self.of, waves)))
+    def of(self, samples: np.ndarray) -> np.ndarray:
+        return self.of_batch(samples[None])[0]
 
     def of_clip(self, split: Split, row: int) -> np.ndarray:
         """The cached magnitudes of a whole, peak-normalised clip."""

@@ -13,7 +13,7 @@ from earmark.training.ridge import Ridge
 from earmark.training.windows import loud
 
 ROUNDS = 8
-PENALTY = 0.05
+PENALTY = 0.3
 MOST_WRONG = 0.4
 
 

@@ -16,7 +16,7 @@ TAPS = (6, 8, 10, 13, 14)
 def _mel_bank() -> Tensor:
     """(257, 64) triangles that are linear on the HTK mel scale and peak at 1."""
     bins = 1127 * np.log1p(np.linspace(0, 8000, 257)[:, None] / 700)
-    edges = np.linspace(*1127 * np.log1p(np.array([125, 7500]) / 700), 66)
+    edges = 1127 * np.linspace(np.log1p(125 / 700), np.log1p(7500 / 700), 66)
     rising = (bins - edges[:-2]) / (edges[1:-1] - edges[:-2])
     falling = (edges[2:] - bins) / (edges[2:] - edges[1:-1])
     return torch.tensor(np.minimum(rising, falling).clip(min=0), dtype=torch.float32)
@@ -50,7 +50,7 @@ class Yamnet(Trunk):
         self.layer1 = nn.Sequential(OrderedDict(fused=_Unit(1, 32, 3, 2)))
         for number, (inputs, outputs) in enumerate(zip((32, *WIDTHS), WIDTHS, strict=False), 2):
             stride = 2 if 64 < outputs != inputs else 1
-            units = OrderedDict(
+            units: OrderedDict[str, nn.Module] = OrderedDict(
                 depthwise_conv=_Unit(inputs, inputs, 3, stride, groups=inputs),
                 pointwise_conv=_Unit(inputs, outputs, 1, 1),
             )
