@@ -6,8 +6,6 @@ import os
 import platform
 import shutil
 import subprocess
-import threading
-import time
 from functools import cache
 from pathlib import Path
 
@@ -92,14 +90,3 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
-
-
-def exit_with(parent: int) -> None:
-    """End this process as soon as `parent` is gone, however it went."""
-
-    def watch() -> None:
-        while os.getppid() == parent:
-            time.sleep(0.1)
-        os._exit(1)
-
-    threading.Thread(target=watch, daemon=True).start()

@@ -14,7 +14,7 @@ from earmark.files import read_json
 from earmark.scoring import predictions
 
 HOME = Path("outputs/studies")
-SHORT = {"steps_per_clip": 1.5}  # a sixth of the scratch recipe's length
+SHORT = {"steps_per_clip": 1}  # a tenth of the scratch recipe's length
 
 
 def run(recipe, data, out, changes):

@@ -17,8 +17,8 @@ MAX_CLIP_HOURS = 4
 class ClipTooLongError(EarmarkError):
     """The recording is past the limit for one clip."""
 
-    def __init__(self, path: Path) -> None:
-        super().__init__(f"{path} is longer than the limit of {MAX_CLIP_HOURS} hours. Cut it up.")
+    def __str__(self) -> str:
+        return f"{self.args[0]} is longer than the limit of {MAX_CLIP_HOURS} hours. Cut it up."
 
 
 class UnreadableAudioError(EarmarkError):

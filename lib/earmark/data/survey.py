@@ -12,7 +12,9 @@ from earmark.data.decode import UnreadableAudioError, blocks, stated_seconds
 from earmark.data.waves import DECODER, hear, keep, wave_kind
 from earmark.errors import EarmarkError
 from earmark.files import cache_folder, digest, read_json, write_json
+from earmark.processes import helpers
 
+FILES_WORTH_PROCESSES = 100
 Facts = dict[str, Any]
 Progress = Callable[[int, int], None]
 NOTHING: Facts = {"audio_id": "", "seconds": 0.0, "rate": 0, "channels": 0, "codec": ""}
@@ -39,15 +41,20 @@ def survey(
             wanted |= {path: lacking} if lacking else {}
     if wanted:
         _require_space(root, wanted, {path: stamps[path][0] for path in wanted})
-        pool = ThreadPoolExecutor(hardware.threads())
+        many = len(wanted) >= FILES_WORTH_PROCESSES and hardware.threads() > 1
+        pool = (
+            helpers(min(hardware.threads(), 16)) if many else ThreadPoolExecutor(hardware.threads())
+        )
         try:
-            results = pool.map(lambda path: _listen(root / path, wanted[path]), wanted)
+            results = pool.map(
+                _listen, [root / path for path in wanted], wanted.values(), chunksize=4
+            )
             for done, (path, facts) in enumerate(zip(wanted, results, strict=True), 1):
                 index[path] = facts | {"stamp": stamps[path]}
                 if progress:
                     progress(done, len(wanted))
         finally:
-            pool.shutdown(cancel_futures=True)
+            pool.shutdown(**{"kill_workers" if many else "cancel_futures": True})
             write_json(index_path, index)
     return [{k: v for k, v in index[path].items() if k != "stamp"} for path in paths]
 

@@ -2,7 +2,7 @@
 
 import sys
 
-from earmark.hardware import exit_with
+from earmark.processes import exit_with
 
 if __name__ == "__main__":
     exit_with(int(sys.argv.pop(1)))

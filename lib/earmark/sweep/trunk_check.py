@@ -4,6 +4,7 @@ from typing import Any
 
 from earmark.errors import EarmarkError
 from earmark.files import cache_folder, digest, write_text
+from earmark.processes import helpers
 from earmark.recipe import Recipe
 from earmark.transfer import weights
 
@@ -42,9 +43,7 @@ def _load_once(settings: dict[str, Any], fingerprint: str) -> None:
     """Try the weights in another process, which keeps PyTorch out of the runner."""
     marker = cache_folder() / "surveys" / f"trunk-{digest(settings, fingerprint)}"
     if not marker.exists():
-        import loky
-
-        with loky.ProcessPoolExecutor(1) as process:
+        with helpers(1) as process:
             process.submit(_load, settings).result()
         write_text(marker, "")
 

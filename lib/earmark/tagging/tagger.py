@@ -6,7 +6,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any, Self
 
-import loky
 import numpy as np
 import pandas as pd
 
@@ -16,6 +15,7 @@ from earmark.data.waves import Wave, hear
 from earmark.errors import EarmarkError, nearest
 from earmark.files import read_json
 from earmark.members import MODEL_CARD, Member, fold_folder
+from earmark.processes import helpers
 from earmark.scoring import predictions
 from earmark.scoring.blend import combine, geometric_mean
 from earmark.tagging import timeline, worker
@@ -45,7 +45,7 @@ class Tagger:
         ]
         self.rates = sorted({card["sample_rate"] for _, card in self.saved})
         kinds = {card["kind"] for _, card in self.saved}
-        self._workers = {kind: loky.ProcessPoolExecutor(1) for kind in kinds}
+        self._workers = {kind: helpers(1) for kind in kinds}
         self._loading = [
             process.submit(
                 worker.load, kind, [pair for pair in self.saved if pair[1]["kind"] == kind]
@@ -186,7 +186,7 @@ class Tagger:
 
     def close(self) -> None:
         for process in self._workers.values():
-            process.shutdown(kill_workers=True)
+            process.shutdown(kill_workers=True)  # type: ignore[call-arg]
 
     def __enter__(self) -> Self:
         return self

@@ -1,15 +1,12 @@
 """What runs inside a scoring process. Each process serves one framework, and keeps its models."""
 
 import importlib
-import os
-import signal
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from earmark import hardware
 from earmark.data.waves import Wave
 
 MODULES = {"densenet": "earmark.densenet.predict", "transfer": "earmark.transfer.model"}
@@ -20,8 +17,6 @@ _ensembles: dict[int, Any] = {}
 
 def load(kind: str, saved: Saved) -> None:
     """Load these folds, grouped by sampling rate."""
-    hardware.exit_with(os.getppid())
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
     module = importlib.import_module(MODULES[kind])
     for rate in {card["sample_rate"] for _, card in saved}:
         _ensembles[rate] = module.Ensemble(
