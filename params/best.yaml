@@ -2,4 +2,4 @@ description: The best blend that a laptop trains over a coffee.
 members_from: [quick, scratch]
 
 blends:
-  blend: {fitted: true}
+  fitted: {fitted: true}

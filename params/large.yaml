@@ -16,4 +16,4 @@ members:
     trunk: MIT/ast-finetuned-audioset-10-10-0.4593
 
 blends:
-  blend: {fitted: true}
+  fitted: {fitted: true}

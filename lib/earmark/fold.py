@@ -129,7 +129,7 @@ class Fold:
         if history is not None:
             write_text(self.folder / "history.csv", history.table().to_csv(index=False))
             seconds = max(seconds, history.seconds)
-        record = self.experiment.provenance() | {"seconds": round(seconds, 1)}
+        record = self.experiment.provenance() | {"seconds": round(seconds, 1), "by_hand": by_hand()}
         record["resumed_at"] = history.resumed_at if history else []
         write_json(self.folder / PROVENANCE, record)
         if by_hand():

@@ -40,19 +40,15 @@ class Member:
 
     @property
     def is_whole(self) -> bool:
-        """Whether every fold has finished, on this data and with the same settings."""
+        """Whether every fold has finished, on this data and with the same settings.
+
+        The runner's folds always agree, even if a path among their parameters has since moved.
+        """
         records = self.records
         if any(record.get("data") != self.dataset.fingerprint for record in records):
             return False
-        return (
-            len(
-                {
-                    digest(record["parameters"] | {"fold": 0, "data": "", "out": ""})
-                    for record in records
-                }
-            )
-            == 1
-        )
+        alike = {digest(r["parameters"] | {"fold": 0, "data": "", "out": ""}) for r in records}
+        return len(alike) == 1 or not any(record["by_hand"] for record in records)
 
     @property
     def seconds(self) -> float:

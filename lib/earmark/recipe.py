@@ -4,6 +4,7 @@ A member's settings are the parameters cell of its notebook, so a new notebook n
 """
 
 import io
+import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -21,6 +22,7 @@ from earmark.sweep.notebook_file import NotebookFile, read_notebook
 
 FORMAT = 1
 FROM_RUNNER = ("out", "data", "member", "fold", "sample_rate", "seed")
+PATH_KEYS = ("source", "weights", "corrections", "exclusions")
 MEMBER_KEYS = ("notebook", "sample_rate", "pretrain")
 Tree = dict[str, Any]
 
@@ -67,8 +69,15 @@ class Recipe:
     def seeds(self) -> list[int]:
         return _listed(self.top.seed)
 
-    def resolved(self) -> str:
-        """YAML with every default filled in. It is a recipe itself."""
+    def resolved(self, home: Path) -> str:
+        """YAML with every default filled in: a recipe itself, once it is saved in `home`."""
+
+        def relative(tree: Any, key: str = "") -> Any:
+            if isinstance(tree, dict):
+                return {name: relative(part, name) for name, part in tree.items()}
+            is_path = key in (*PATH_KEYS, "trunk", "notebook") and os.path.isabs(str(tree))
+            return os.path.relpath(Path(tree).resolve(), home.resolve()) if is_path else tree
+
         members: Tree = {}
         for name, spec in self.members.items():
             members[name] = {
@@ -82,7 +91,7 @@ class Recipe:
         yaml, text = YAML(), io.StringIO()
         yaml.representer.ignore_aliases = lambda _: True
         yaml.default_flow_style = None
-        yaml.dump(self.top.model_dump() | {"members": members, "blends": blends}, text)
+        yaml.dump(relative(self.top.model_dump() | {"members": members, "blends": blends}), text)
         return text.getvalue()
 
 
@@ -115,7 +124,7 @@ def load_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
     blends = {safe_name("blends", name): blend for name, blend in top.blends.items() if blend}
     for name, blend in blends.items():
         _require_known(f"blends.{name}.weights.", blend.weights, top.members)
-    return Recipe(path, top, members, blends or {"blend": BlendSpec(fitted=True)})
+    return Recipe(path, top, members, blends or {"fitted": BlendSpec(fitted=True)})
 
 
 def data_settings(changes: Sequence[str]) -> Top:
@@ -209,7 +218,7 @@ def _member(where: str, given: Tree, near: Path) -> MemberSpec:
         source = _near(checked(f"{where}.pretrain.source", changes.get("source"), str | None), near)
         own_settings = settings(f"{where}.pretrain.", values, "source")
         pretrain = (source, own_settings) if source and not chosen["weights"] else None
-    name = given["notebook"] if "." not in given["notebook"] else notebook.path.name
+    name = given["notebook"] if "." not in given["notebook"] else str(notebook.path)
     return MemberSpec(notebook, name, _listed(rates), chosen, pretrain)
 
 
@@ -219,12 +228,7 @@ def _apply(tree: Tree, change: str, near: Path) -> None:
     if not equals:
         raise EarmarkError(f"--set takes KEY=VALUE, such as --set steps=100, not {change!r}.")
     value = read_yaml(text, f"--set {key}") if text else ""
-    if isinstance(value, str) and key.rpartition(".")[2] in (
-        "source",
-        "weights",
-        "corrections",
-        "exclusions",
-    ):
+    if isinstance(value, str) and key.rpartition(".")[2] in PATH_KEYS:
         value = _near(value, Path.cwd())
     *above, last = key.split(".")
     members = {name: given for name, given in tree["members"].items() if given is not None}

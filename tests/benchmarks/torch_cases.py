@@ -129,7 +129,7 @@ def probe_earmark(work):
         lambda: [earmark("run", "quick", "--data", d, "--out", o) for d, o in outs.items()]
     )
     scores = {
-        o.name: json.loads((o / "metrics.json").read_text())["blends"]["blend"]["accuracy"]
+        o.name: json.loads((o / "metrics.json").read_text())["blends"]["fitted"]["accuracy"]
         for o in outs.values()
     }
     return {"s": spent, "accuracy": scores}

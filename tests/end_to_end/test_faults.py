@@ -74,6 +74,7 @@ def test_the_same_command_finishes_after_the_runner_is_stopped(toy, finished, tm
         assert runner.wait(30) != 0 and "Traceback" not in runner.stdout.read()
     assert_ended(kernels)
     assert not (tmp_path / "submission.csv").exists()
+    assert "failed" not in {read_json(path)["state"] for path in tmp_path.rglob("step.json")}
     earmark(*command)
     assert_resumed_exactly(tmp_path, finished)
 

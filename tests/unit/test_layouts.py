@@ -120,6 +120,8 @@ def test_esc50_and_urbansound_keep_their_folds(tmp_path):
         "0101",
         LABELS,
     )
+    prose = "* slice_file_name:\nThe name is like [fsID]-[classID].wav, where:\n* class:\none, two, three\n"
+    (tmp_path / "us/UrbanSound8K_README.txt").write_text(prose)
     for place in ("esc", "us", "esc/meta/esc50.csv"):
         dataset = read(tmp_path / place, folds=5)
         assert found(dataset) == dict(zip(NAMES, LABELS, strict=True))

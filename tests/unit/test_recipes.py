@@ -17,8 +17,10 @@ SHIPPED = sorted(path.stem for path in (ROOT / "params").glob("*.yaml"))
 @pytest.mark.parametrize("name", SHIPPED)
 def test_a_resolved_recipe_is_the_same_recipe(tmp_path, name):
     recipe = load_recipe(name)
-    (tmp_path / "params.yaml").write_text(recipe.resolved())
-    assert load_recipe(str(tmp_path / "params.yaml")).resolved() == recipe.resolved()
+    (tmp_path / "params.yaml").write_text(recipe.resolved(tmp_path))
+    assert load_recipe(str(tmp_path / "params.yaml")).resolved(tmp_path) == recipe.resolved(
+        tmp_path
+    )
 
 
 @pytest.mark.parametrize(

@@ -172,10 +172,13 @@ def test_leave_one_out_scores_match_refitting(width):
     assert ridge.left_out(targets) == pytest.approx(np.array(expected), abs=1e-6)
 
 
-@pytest.mark.parametrize("verified", [0, 40])
-def test_vetting_mends_wrong_labels_and_spares_verified_ones(split, verified):
-    given, wrong = split.targets.copy(), np.arange(len(split)) % 5 == 0
-    given[wrong] = np.roll(given[wrong], 1, axis=1)
+@pytest.mark.parametrize(
+    ("verified", "shifts"), [(0, [1, 2]), (40, [1])], ids=["random", "systematic"]
+)
+def test_vetting_mends_wrong_labels_and_spares_verified_ones(split, verified, shifts):
+    given = split.targets.copy()
+    for row in [0, *range(verified, len(split), 5)]:
+        given[row] = np.roll(split.targets[row], shifts[row % len(shifts)])
     trusted = np.arange(len(split)) < verified
     vetted = vetting.vet(replace(split, targets=given, verified=trusted)).targets
     assert (vetted[trusted] == given[trusted]).all()

@@ -10,13 +10,14 @@ def summary(dataset: Dataset) -> dict[str, str]:
     train, test = dataset.train, dataset.test
     counts = dataset.targets(train["label"]).sum(axis=0)
     kind = "several labels per clip" if dataset.multilabel else "one label per clip"
+    sizes = " to ".join(f"{count:,.0f}" for count in sorted({counts.min(), counts.max()}))
+    labelled = (test["label"] != "").sum()
     return {
         "read from": dataset.description,
         "training clips": f"{len(train):,} ({train['seconds'].sum() / 60:,.1f} minutes), "
         f"{train['verified'].sum():,} verified",
-        "test clips": f"{len(test):,}, {(test['label'] != '').sum():,} with labels",
-        "classes": f"{len(counts)}, with {counts.min():,.0f} to {counts.max():,.0f} clips each, "
-        f"{kind}: {some(dataset.classes, 12)}",
+        "test clips": f"{len(test):,}, {labelled:,} with labels" if len(test) else "none",
+        "classes": f"{len(counts)}, with {sizes} clips each, {kind}: {some(dataset.classes, 12)}",
         "folds": f"{len(dataset.folds)}, "
         + ("as given with the data" if dataset.folds_given else "dealt by label and source"),
     }

@@ -111,7 +111,9 @@ def _by_folders(paths: list[str]) -> list[Listing]:
         split, fold = "train", None
         for at, part in enumerate(parts):
             role = _role(part)
-            among_classes = at == len(parts) - 1 and tuple(parts[:at]) in hold_classes
+            among_classes = at == len(parts) - 1 and (
+                tuple(parts[:at]) in hold_classes or (split, role) == ("test", "train")
+            )
             if role is None or (among_classes and role != "test"):  # a class may be called train
                 return part, split, fold
             split = "test" if role == "test" else split
@@ -135,6 +137,7 @@ def _training_tables(
 ) -> list[LabelsTable]:
     """The tables that label training clips. None, where the folders do."""
     tables = [t for t in found if (t.table.path == place if place.is_file() else not t.is_test)]
+    tables = [t for t in tables if t.table.path.stem == "esc50"] or tables  # not its listening test
     has_classes = len({row.label for row in placed if row.split == "train"} - {""}) > 1
     if not any("label" in table.at for table in tables) and (place.is_file() or not has_classes):
         for table in found:

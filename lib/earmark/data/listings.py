@@ -46,7 +46,7 @@ class Listing:
 
 def whole_number(cell: str) -> str:
     """1.0 and 1,0 as 1, which is how spreadsheets and pandas save a column with gaps."""
-    return re.sub(r"^(\d+)[.,]0*$", r"\1", cell)
+    return re.sub(r"^(\d+)(?:[.,]0*)?(?:[eE]\+0+)?$", r"\1", cell)
 
 
 def truth(cell: str) -> bool | None:
@@ -92,6 +92,8 @@ class LabelsTable:
         def find_header(rows: list[list[str]]) -> int | None:
             """The row above the first file name: one with a known name, or one as wide."""
             files = [any(is_audio(c) or folder.matches(c) for c in row if c) for row in rows]
+            if sum(files) <= (len(rows) / 2 if path.suffix.lower() == ".txt" else 0):
+                return None  # about something else, or prose that mentions a file
             first = next((at for at, row in enumerate(rows) if files[at] and len(row) > 1), None)
             if (at := by_name(rows[:first])) is not None or first is None:
                 return at

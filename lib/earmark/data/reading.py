@@ -127,6 +127,9 @@ def _given_folds(cells: pd.Series) -> pd.Series | None:
         )
     names = sorted(set(cells))
     digits = [re.fullmatch(r"(?i)(?:fold[ _-]?)?(\d{1,9})", name) for name in names]
+    if any(digits) and not all(digits):
+        odd = [name for name, number in zip(names, digits, strict=True) if not number]
+        raise EarmarkError(f"The fold column has numbers, but also {some(map(repr, odd))}.")
     numbers = [int(d[1]) for d in digits if d] if all(digits) else range(1, len(names) + 1)
     if len(set(numbers)) < 2:
         raise EarmarkError(

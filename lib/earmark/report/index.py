@@ -15,7 +15,7 @@ from earmark.sweep.step import Step
 from earmark.terminal import duration
 
 
-def write_report(plan: Plan, dataset: Dataset, recipe: str) -> None:
+def write_report(plan: Plan, dataset: Dataset, title: str) -> None:
     """Write the pages, unless nothing has changed since they were written."""
     folder = plan.out / "report"
     executed = {step.name: step.executed for step in plan.steps if step.executed.exists()}
@@ -23,7 +23,7 @@ def write_report(plan: Plan, dataset: Dataset, recipe: str) -> None:
         [step.stamp() for step in plan.steps],
         [path.stat().st_mtime_ns for path in executed.values()],
     )
-    key, record = digest(state, recipe, code_digest(__file__)), plan.out / "steps" / "report.json"
+    key, record = digest(state, title, code_digest(__file__)), plan.out / "steps" / "report.json"
     if read_json(record).get("key") == key and all(
         (folder / f"{n}.html").exists() for n in ("index", *executed)
     ):
@@ -35,7 +35,6 @@ def write_report(plan: Plan, dataset: Dataset, recipe: str) -> None:
     for name, path in executed.items():
         with suppress(ValueError):  # cut short by a kill or a full disk
             write_text(folder / f"{name}.html", notebook_page(path))
-    title = f"{recipe} on {dataset.root.name}"
     facts = "".join(
         f'<tr><th>{k}</th><td style="text-align:left">{escape(v)}</td></tr>'
         for k, v in summary(dataset).items()

@@ -120,8 +120,7 @@ def leaderboard(out: Path) -> pd.DataFrame:
         return pd.DataFrame()
     members = sorted(saved["members"].items(), key=lambda item: -item[1][saved["metric"]])
     rows = {f"blend: {name}": scores for name, scores in saved["blends"].items()} | dict(members)
-    table = pd.DataFrame.from_dict(rows, "index")
-    return table if "verified" in saved["scored_on"] else table.drop(columns="all_clips")
+    return pd.DataFrame(list(rows.values()), list(rows))
 
 
 def caption(out: Path) -> str:

@@ -144,8 +144,9 @@ class Truth:
 
 
 def oof_scores(dataset: Dataset, oof: pd.DataFrame) -> dict[str, float]:
-    """The headline scores, and the main one over all clips beside them."""
+    """The headline scores, and where only some clips are verified, the main one over all."""
     truth = Truth.headline(dataset, oof.index)
+    everything = Truth.of(dataset, dataset.train.loc[oof.index])
     estimate, by_class = truth.estimate(oof), truth.by_class(oof)
     return {
         truth.metric: estimate.value,
@@ -154,8 +155,7 @@ def oof_scores(dataset: Dataset, oof: pd.DataFrame) -> dict[str, float]:
         "accuracy": truth.score(oof, "accuracy"),
         "balanced_accuracy": float(by_class["recall"].mean()),
         "macro_f1": float(by_class["f1"].mean()),
-        "all_clips": Truth.of(dataset, dataset.train.loc[oof.index]).score(oof),
-    }
+    } | ({"all_clips": everything.score(oof)} if 0 < dataset.train["verified"].mean() < 1 else {})
 
 
 def scores_on_test(dataset: Dataset, predictions: pd.DataFrame) -> dict[str, float]:

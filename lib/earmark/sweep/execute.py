@@ -48,6 +48,8 @@ def execute(
         try:
             step.mark("running")
             failure = _papermill(step, _environment(step, environment, threads), run)
+        except InterruptedError as error:  # the step stays marked as running
+            return Failure(None, str(error))
         except (OSError, RuntimeError) as error:  # the latter: no kernel could start
             failure = Failure.of(None, type(error).__name__, str(error))
         with suppress(OSError):  # on a full disk, the step stays marked as running
@@ -103,13 +105,14 @@ def _papermill(step: Step, environment: dict[str, str], run: str) -> Failure | N
         listener = Listener(step.out, run)
         while not finished.wait(0.1):
             if kernels and not listener.hears():
+                abandoned.set()
                 kernels[0].kill()
 
     # Papermill's own pieces, since its one call would rewrite the file twice for every cell.
     notebook = parameterize_notebook(
         load_notebook_node(str(step.notebook)), step.parameters, **PYTHON
     )
-    crash, finished = None, threading.Event()
+    crash, finished, abandoned = None, threading.Event(), threading.Event()
     threading.Thread(target=follow_runner, daemon=True).start()
     try:
         with tempfile.TemporaryDirectory(prefix="earmark-") as sockets:
@@ -130,6 +133,8 @@ def _papermill(step: Step, environment: dict[str, str], run: str) -> Failure | N
         finished.set()
         for kernel in kernels:
             kernel.kill()
+    if abandoned.is_set():
+        raise InterruptedError("the runner stopped")
     with whole(step.executed) as scratch:
         nbformat.write(notebook, scratch)
     return _first_fault(step, notebook, crash)

@@ -63,13 +63,13 @@ def run(
         for home, corpus in planned.sources.items():
             home.mkdir(parents=True, exist_ok=True)
             corpus.save(home)
-        write_text(out / RECIPE, recipe.resolved())
+        write_text(out / RECIPE, recipe.resolved(out))
         failures: dict[str, Failure] = {}
         try:
             failures = _execute(planned.steps, out, jobs, scheduler)
         finally:
             with suppress(OSError) if failures else nullcontext():  # a full disk is named below
-                write_report(planned, dataset, recipe.path.stem)
+                write_report(planned, dataset, f"{recipe.path.stem} on {data_name(data)}")
     if failures:
         raise EarmarkError(_failure_text(failures, shown))
     if (out / "metrics.json").exists():
