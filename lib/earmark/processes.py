@@ -27,4 +27,5 @@ def helpers(count: int) -> Executor:
     """Fresh interpreters. Unlike multiprocessing's, they don't rerun the caller's script."""
     import loky
 
-    return loky.ProcessPoolExecutor(count, initializer=_begin, initargs=(os.getpid(),))
+    keep = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**40)}  # loaded models are no leak
+    return loky.ProcessPoolExecutor(count, initializer=_begin, initargs=(os.getpid(),), env=keep)

@@ -93,3 +93,15 @@ def test_suspects_are_ranked_defused_and_never_overwrite_an_edit(dataset, tmp_pa
     path.write_text("my review")
     assert audit.write_suspects(tmp_path, table).name == "suspects-2.csv"
     assert path.read_text() == "my review"
+
+
+def test_a_class_with_one_clip_is_no_suspect_and_bends_no_weight(tmp_path):
+    data = tones(tmp_path, each=10)
+    (data / "train.csv").write_text((data / "train.csv").read_text().replace("low", "rare", 1))
+    dataset = read(data, folds=5)
+    members = {"x": member(dataset, 3, 0), "y": member(dataset, 3, 1)}
+    before = blend.fitted_blend(dataset, members).powers
+    for table in members.values():
+        table.loc["0.wav"] = [0, 1, 0, 0]
+    assert blend.fitted_blend(dataset, members).powers == before
+    assert "0.wav" not in audit.suspects(dataset, members["x"]).index

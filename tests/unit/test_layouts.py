@@ -224,3 +224,22 @@ def test_the_competitions_table_deals_evenly(real):
     dealt = folds.deal(targets, rows["manually_verified"].to_numpy(bool), rows["fname"], 5)
     counts = pd.crosstab(rows["label"], dealt)
     assert counts.shape == (41, 5) and np.ptp(counts.to_numpy(), axis=1).max() <= 1
+
+
+def test_lists_subsets_and_recordings(tmp_path):
+    clips(tmp_path, *NAMES, "5.wav")
+    cells = ["['a', 'b c']", '["a"]', "['b c']", "['a']", ""]
+    parts = ["train"] * 4 + ["test"]
+    table(
+        tmp_path / "t.csv",
+        "file target subset recording_id mic",
+        [*NAMES, "5.wav"],
+        cells,
+        parts,
+        "xxyyz",
+        "mmmmm",
+    )
+    dataset = read(tmp_path)
+    assert dataset.classes == ["a", "b c"] and found(dataset)["1.wav"] == "a,b c"
+    assert dataset.train["source"].tolist() == [0, 0, 1, 1] and len(dataset.test) == 1
+    assert "recording_id as group; unused: mic" in dataset.description

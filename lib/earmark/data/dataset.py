@@ -69,6 +69,13 @@ class Dataset:
         test = self.test[["fname", "audio_id"]].to_csv(index=False)
         return digest(train, test, self.classes, self.multilabel)
 
+    @cached_property
+    def learnable(self) -> pd.Index:
+        """Training clips whose classes all occur in another fold, so a model could know them."""
+        targets = pd.DataFrame(self.targets(self.train["label"]), self.train.index)
+        spread = (targets.groupby(self.train["fold"]).sum() > 0).sum() > 1
+        return self.train.index[targets.loc[:, ~spread].sum(axis=1) == 0]
+
     def targets(self, cells: pd.Series) -> np.ndarray:
         return labels.to_targets(cells.tolist(), self.classes, multilabel=self.multilabel)
 

@@ -11,6 +11,8 @@ def summary(dataset: Dataset) -> dict[str, str]:
     counts = dataset.targets(train["label"]).sum(axis=0)
     kind = "several labels per clip" if dataset.multilabel else "one label per clip"
     sizes = " to ".join(f"{count:,.0f}" for count in sorted({counts.min(), counts.max()}))
+    corrected, excluded = (train["correction"] != "").sum(), train["excluded"].sum()
+    review = f"{corrected:,} corrected and {excluded:,} excluded, in training only"
     labelled = (test["label"] != "").sum()
     return {
         "read from": dataset.description,
@@ -18,6 +20,7 @@ def summary(dataset: Dataset) -> dict[str, str]:
         f"{train['verified'].sum():,} verified",
         "test clips": f"{len(test):,}, {labelled:,} with labels" if len(test) else "none",
         "classes": f"{len(counts)}, with {sizes} clips each, {kind}: {some(dataset.classes, 12)}",
+        **({"label review": review} if corrected or excluded else {}),
         "folds": f"{len(dataset.folds)}, "
         + ("as given with the data" if dataset.folds_given else "dealt by label and source"),
     }
@@ -77,7 +80,9 @@ def cautions(dataset: Dataset) -> list[str]:
     lines, train = list(dataset.notes), dataset.train
     counts = dataset.targets(train["label"]).sum(axis=0)
     if rare := [c for c, n in zip(dataset.classes, counts, strict=True) if n < len(dataset.folds)]:
-        lines.append(f"Classes with fewer clips than folds have unsteady scores: {some(rare)}")
+        lines.append(
+            f"Classes with fewer clips than folds are barely learnt, and need more: {some(rare)}"
+        )
     if straddling := int((train.groupby("source")["fold"].nunique() > 1).sum()):
         lines.append(
             f"Sources that straddle the given folds: {straddling:,}. The folds are kept, and no "

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from earmark.errors import EarmarkError
 
 SEPARATORS = ",;|"
+QUOTED = "'[^']*'|\"[^\"]*\""
 
 
 def tidy(label: str) -> str:
@@ -39,6 +41,15 @@ def parts(cell: str, *, multilabel: bool) -> list[str]:
     return split(cell) if multilabel else [cell] * bool(cell)
 
 
+def is_list(cell: str) -> bool:
+    """Whether the cell is like ['dog', 'rain'], as pandas and JSON write a list."""
+    return bool(re.fullmatch(rf"\[\s*(?:(?:{QUOTED})[,\s]*)*\]", cell))
+
+
+def from_list(cell: str) -> str:
+    return join(part[1:-1] for part in re.findall(QUOTED, cell))
+
+
 def find_separator(cells: Iterable[str], *, plural: bool, multilabel: bool | None) -> str | None:
     """What separates the labels in a cell, or None if each cell is one label.
 
@@ -49,7 +60,7 @@ def find_separator(cells: Iterable[str], *, plural: bool, multilabel: bool | Non
     mark = max(SEPARATORS, key=lambda mark: sum(mark in cell for cell in distinct))
     joined = sorted(cell for cell in distinct if mark in cell)
     if multilabel is not None or not joined:
-        return mark if multilabel else None
+        return (mark if joined else " ") if multilabel else None
     uses = Counter(identity(part) for cell in joined for part in set(split(cell, mark)))
     if plural or any(identity(cell) in uses for cell in distinct):
         return mark

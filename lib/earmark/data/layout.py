@@ -14,6 +14,7 @@ from earmark.data.options import DataOptions
 from earmark.data.tables import key
 from earmark.errors import EarmarkError, some
 
+SEVERAL_LABELS = "Several labels for one clip go in one cell of a column named labels: dog,rain"
 FILLER_WORDS = {"audio", "wav", "wavs", "clips", "data", "set", "files", "fsdkaggle", "fold"}
 
 
@@ -39,10 +40,12 @@ def recognise(place: Path, options: DataOptions, only: str | None = None) -> Lay
     found = [t for path in folder.tables if (t := LabelsTable.read(path, folder, options.columns))]
     found = [t for t in found if not t.is_sample or "sample" in t.words]
     placed = _by_folders(folder.audio)
-    training = _training_tables(found, place, placed)
+    training = _training_tables(found, place, placed, [path.name for path in folder.tables])
     used = training + sorted((t for t in found if t.is_test), key=lambda t: not t.is_sample)
-    names = [] if training else ["one folder per class"]
-    layout = Layout(folder.root, ", ".join(names + [table.table.path.name for table in used]))
+    names = [table.describe() for table in training] or ["one folder per class, the outermost"]
+    layout = Layout(
+        folder.root, ", ".join(names + [t.table.path.name for t in used if t not in training])
+    )
 
     problems: list[str] = []
     listed = {table: table.listings(problems, only) for table in used}
@@ -63,14 +66,16 @@ def recognise(place: Path, options: DataOptions, only: str | None = None) -> Lay
     _settle_labels(layout, rows, plural, options.multilabel if training else False)
     layout.listings = _merged(rows, problems)
     _name_clips(layout.listings, keep={row.path for row in listed[sample]} if sample else set())
+    remedy = "" if training else ": move it into a class's folder, or into one named test"
     for row in (row for row in layout.listings if row.split == "train"):
         if not row.label and not layout.multilabel:
-            problems.append(f"{row.where}: {row.name!r} has no label")
+            problems.append(f"{row.where}: {row.name!r} has no label" + remedy)
         if row.fold == "":
             problems.append(f"{row.where}: {row.name!r} has no fold")
     if problems:
         heading = f"{len(problems):,} problem{'s' * (len(problems) > 1)} in {place}:"
-        raise EarmarkError(some([heading, *problems], 201, "\n  "))
+        hint = f"\n{SEVERAL_LABELS}" * any(": the label of " in problem for problem in problems)
+        raise EarmarkError(some([heading, *problems], 201, "\n  ") + hint)
 
     if sample:
         layout.submission_header = sample.table.header
@@ -133,7 +138,7 @@ def _by_folders(paths: list[str]) -> list[Listing]:
 
 
 def _training_tables(
-    found: list[LabelsTable], place: Path, placed: list[Listing]
+    found: list[LabelsTable], place: Path, placed: list[Listing], passed_over: list[str]
 ) -> list[LabelsTable]:
     """The tables that label training clips. None, where the folders do."""
     tables = [t for t in found if (t.table.path == place if place.is_file() else not t.is_test)]
@@ -151,11 +156,17 @@ def _training_tables(
     if tables:
         raise EarmarkError(
             f"Which column of {tables[0].table.path.name} holds the labels? It has "
-            f"{some(tables[0].table.header)}. Name it with --set data.columns.label=NAME."
+            f"{some(tables[0].table.header)}. Name it with --set data.columns.label=NAME. "
+            + SEVERAL_LABELS
         )
     raise EarmarkError(
         f"No labels found in {place}. Put the clips in one folder per class (two or more), or add "
-        "a table with the columns fname and label."
+        "a table with the columns fname and label. "
+        + (
+            f"No cell of {some(passed_over, 5)} is the name of an audio file."
+            if passed_over
+            else ""
+        )
     )
 
 
@@ -172,6 +183,10 @@ def _refuse_rivals(listed: dict[LabelsTable, list[Listing]]) -> None:
 
 def _settle_labels(layout: Layout, rows: list[Listing], plural: bool, several: bool | None) -> None:
     """Give each class one spelling, and each cell one form."""
+    if all(labels.is_list(row.label) for row in rows if row.label):
+        plural = True
+        for row in rows:
+            row.label = labels.from_list(row.label)
     cells = [row.label for row in rows if row.split == "train"]
     mark = labels.find_separator(cells, plural=plural, multilabel=several)
     layout.multilabel = mark is not None

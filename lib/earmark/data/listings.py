@@ -7,7 +7,7 @@ from pathlib import Path
 from earmark.data.folder import Folder, is_audio, words
 from earmark.data.options import Columns
 from earmark.data.tables import Table, header_with, read_table
-from earmark.errors import EarmarkError, nearest
+from earmark.errors import EarmarkError, nearest, some
 
 USUAL_NAMES = {
     "fname": (
@@ -20,12 +20,26 @@ USUAL_NAMES = {
     ),
     "verified": ("manually_verified", "verified", "is_verified"),
     "fold": ("fold", "kfold", "cv_fold"),
-    "group": ("freesound_id", "src_file", "fsID", "group", "group_id", "source_id"),
-    "split": ("split",),
+    "group": (
+        "freesound_id",
+        "src_file",
+        "fsID",
+        "group",
+        "group_id",
+        "source_id",
+        "source_file",
+        "recording_id",
+        "video_id",
+        "session_id",
+        "speaker_id",
+        "speaker",
+    ),
+    "split": ("split", "subset", "partition", "set"),
     "usage": ("usage",),
 }
 YES, NO = {"1", "yes", "y", "true", "t", "x"}, {"0", "no", "n", "false", "f", ""}
-TEST_WORDS = {"test", "testing", "eval", "evaluation"}
+NO_LABEL = {"?", "#N/A", "#REF!", "#VALUE!", "#NAME?"}
+TEST_WORDS = {"unlabeled", "unlabelled", "test", "testing", "eval", "evaluation"}
 TRAIN_WORDS = {"train", "training", "val", "valid", "validation", "dev", "development"}
 
 
@@ -74,6 +88,8 @@ class LabelsTable:
             elif named:
                 hint = nearest(named, table.header)
                 self.lacks.append(f"{table.path.name} has no column {named!r}. {hint}")
+        if self.at.get("group", -1) == self.at.get("label"):
+            del self.at["group"]
         hits = [
             sum(bool(cells[at] and folder.matches(cells[at])) for _, cells in table.rows[:200])
             for at in range(len(table.header))
@@ -105,6 +121,18 @@ class LabelsTable:
             return None
         found = cls(table, folder, columns)
         return found if found.names_audio and "fname" in found.at else None
+
+    def describe(self) -> str:
+        """The file's name, with what each column was taken for."""
+        roles = {at: role for role, at in self.at.items()}
+        header = list(enumerate(self.table.header))
+        used = [
+            name if name == roles[at] else f"{name} as {roles[at]}"
+            for at, name in header
+            if at in roles
+        ]
+        unused = some((name for at, name in header if name and at not in roles), 8)
+        return f"{self.table.path.name} ({', '.join(used)}{'; unused: ' * bool(unused)}{unused})"
 
     def take_other_column_as_label(self) -> None:
         """With one column that nothing else explains, that one is the label."""
@@ -139,10 +167,12 @@ class LabelsTable:
         listing = Listing(where, row["fname"], split="test" if self.is_test else "train")
         if self.is_sample:
             return listing
-        if part := set(words(row.get("split", ""))):
+        if part := set(words(row.get("split", ""))) & (TEST_WORDS | TRAIN_WORDS):
             listing.split = "test" if part & TEST_WORDS else "train"
         listing.usage = row.get("usage", "").capitalize() or None
-        listing.label = "" if listing.usage == "Ignored" else row.get("label", "")
+        listing.label = row.get("label", "")
+        if listing.usage == "Ignored" or listing.label in NO_LABEL:
+            listing.label = ""
         listing.group = whole_number(row.get("group", "")) or None
         if listing.split == "test":
             return listing

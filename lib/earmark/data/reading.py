@@ -81,7 +81,8 @@ def dealt(dataset: Dataset, count: int) -> Dataset:
     if (sources := train["source"].nunique()) < count:
         raise EarmarkError(
             f"{count} folds need {count} training clips from different sources, and there are "
-            f"{sources}. Add clips, or use fewer folds: --set folds=2"
+            f"{sources}. Add clips, use fewer folds (--set folds=2), or ignore a group column "
+            "(--set data.columns.group='')."
         )
     clips = dataset.clips.copy()
     clips.loc[clips["split"] == "train", "fold"] = folds.deal(

@@ -76,7 +76,7 @@ def score_against_time(board: pd.DataFrame, metric: str) -> Figure:
             row[metric],
             error,
             fmt=marker,
-            markersize=9,
+            markersize=14 if marker == "*" else 7,
             linewidth=0.8,
             label=page.short(name),
         )

@@ -78,6 +78,10 @@ def clips(dataset: Dataset, titles: pd.Series) -> None:
         f"{row.fname}, {row.seconds:.1f} s, {'verified' if row.verified else 'unverified'}"
         for row in rows.itertuples()
     ]
+    details = [
+        text + ", excerpt" * (s > page.EXCERPT_SECONDS)
+        for text, s in zip(details, rows["seconds"], strict=True)
+    ]
     excerpts = [loudest(wave, RATE) for wave in dataset.split(rows, RATE).waves()]
     cards(zip(titles, details, excerpts, strict=True), RATE)
 

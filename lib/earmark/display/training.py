@@ -120,6 +120,7 @@ def timeline_figure(table: pd.DataFrame, name: str) -> Figure:
     drawn = scores_over_time(
         table.iloc[:, 1:].set_axis(spans.mean(axis=1)), f"{name} (grey: silent or unsure)", 8
     )
-    blank = [(start, end - start) for start, end in spans[table.iloc[:, 0] == ""]]
-    drawn.axes[0].broken_barh(blank, (-0.03, 1.06), color="0.88", linewidth=0, zorder=0)
+    sure = [(start, end - start) for start, end in spans[table.iloc[:, 0] != ""]]
+    for bars, colour in (([(0, spans.max())], "0.88"), (sure, "white")):
+        drawn.axes[0].broken_barh(bars, (-0.03, 1.06), color=colour, linewidth=0, zorder=0)
     return drawn

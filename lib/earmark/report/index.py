@@ -77,7 +77,8 @@ def _scores(plan: Plan, metric: str) -> str:
     ]
     links = ", ".join(
         f'<a href="../{quote(name)}">{escape(name)}</a>'
-        for name in [*files, "params.yaml", "clips.csv"]
+        for name in [*files, "suspects.csv", "params.yaml", "clips.csv"]
+        if (plan.out / name).exists()
     )
     image = f'<img alt="Score against training time" src="data:image/png;base64,{chart}">'
     return (

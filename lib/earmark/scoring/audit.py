@@ -20,9 +20,10 @@ def suspects(dataset: Dataset, oof: pd.DataFrame) -> pd.DataFrame:
     """Clips whose label is not the prediction, likeliest mistake first.
 
     `score` is the chance that the label is wrong, by Bayes' rule from the prediction and from how
-    often a verified or unverified label is taken to be wrong.
+    often a verified or unverified label is taken to be wrong. Clips that the user has reviewed are
+    left out, and so are those of a class that their model never met.
     """
-    rows = dataset.train.loc[oof.index]
+    rows = dataset.train.loc[oof.index.intersection(dataset.learnable, sort=False)]
     truth = Truth.of(dataset, rows)
     scores, guesses = truth.scores(oof), truth.guesses(oof)
     prior = np.where(rows["verified"], WRONG_IF_VERIFIED, WRONG_IF_UNVERIFIED)
@@ -35,7 +36,8 @@ def suspects(dataset: Dataset, oof: pd.DataFrame) -> pd.DataFrame:
     names = [np.array(truth.classes)[row > 0].tolist() for row in guesses]
     suggested = [labels.join(row) if dataset.multilabel else row[0] for row in names]
     table = rows.assign(suggested=suggested, score=probabilities(odds, multilabel=True), odds=odds)
-    table = table[(guesses != truth.targets).any(axis=1)]
+    reviewed = (rows["correction"] != "") | (rows["excluded"] == 1)
+    table = table[(guesses != truth.targets).any(axis=1) & ~reviewed]
     return table.sort_values("odds", ascending=False, kind="stable")[COLUMNS]
 
 

@@ -56,14 +56,15 @@ def fitted_blend(dataset: Dataset, oofs: Tables) -> Blend:
     """Calibrate and weigh the members. Each fold's rows get weights fitted on the other folds."""
     tables = list(oofs.values())
     folds = dataset.train["fold"].loc[tables[0].index]
-    if folds.nunique() < 2:
+    usable = folds[folds.index.isin(dataset.learnable)]
+    if len(tables) < 2 or usable.nunique() < 2:
         return fixed_blend(dataset, oofs, dict.fromkeys(oofs, 1.0))
     parts = []
     for fold in folds.unique():
-        powers = fit_powers(Truth.headline(dataset, folds.index[folds != fold]), tables)
+        powers = fit_powers(Truth.headline(dataset, usable.index[usable != fold]), tables)
         held_out = [table.loc[folds.index[folds == fold]] for table in tables]
         parts.append(combine(held_out, powers, multilabel=dataset.multilabel))
-    powers = fit_powers(Truth.headline(dataset, folds.index), tables)
+    powers = fit_powers(Truth.headline(dataset, usable.index), tables)
     oof = pd.concat(parts).loc[folds.index]
     return Blend(dict(zip(oofs, powers, strict=True)), oof, dataset.multilabel)
 

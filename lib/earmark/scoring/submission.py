@@ -83,14 +83,13 @@ def score_file(submitted: Path, truth: Path) -> pd.DataFrame:
     if (at := guesses.column("label", "labels")) is not None or len(guesses.header) == 2:
         metric, possible = "map3", np.ones(len(rows))
         known = {labels.identity(text) for text in rows["label"]}
-        earned = np.array(
-            [
-                metrics.average_precision(
-                    labels.identity(text), _guesses(row[1 if at is None else at], known)
-                )
-                for text, row in zip(rows["label"], cells, strict=True)
-            ]
-        )
+        made = [_guesses(row[1 if at is None else at], known) for row in cells]
+        if not known & {guess for row in made for guess in row}:
+            raise EarmarkError(
+                f"No guess in {submitted} is a label in {truth}. The submission goes first."
+            )
+        pairs = zip(map(labels.identity, rows["label"]), made, strict=True)
+        earned = np.array([metrics.average_precision(*pair) for pair in pairs])
     else:
         plural = key(answers.header[label]) in ("labels", "tags")
         metric, earned, possible = _score_columns(guesses, cells, rows["label"].tolist(), plural)

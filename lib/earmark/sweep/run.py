@@ -78,6 +78,7 @@ def run(
         "report": "report/index.html",
         "notebooks": "notebooks",
         "submission": "submission.csv",
+        "doubtful labels": "suspects.csv",
     }
     print_facts(
         {what: str(shown / place) for what, place in places.items() if (out / place).exists()}

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-from earmark.errors import EarmarkError
 from earmark.files import cache_folder, digest, write_text
 from earmark.processes import helpers
 from earmark.recipe import Recipe
@@ -22,7 +21,7 @@ def weight_fingerprints(recipe: Recipe, *, fetch: bool) -> dict[str, str]:
             try:
                 found = weights.locate(settings["trunk"], settings["weights"], fetch=fetch)
                 fingerprints[name] = found.fingerprint()
-            except EarmarkError:
+            except weights.NotFetchedError:
                 if fetch:
                     raise
         for rate in spec.rates:

@@ -40,8 +40,10 @@ def stream(source: Source, sample_rate: int | None, *, bounded: bool) -> Iterato
     if isinstance(source, Path):
         yield from blocks(source, bounded=bounded)
         return
-    if not sample_rate or sample_rate < 0:
-        raise EarmarkError("An array needs its sample_rate.")
+    if not sample_rate or sample_rate < 1000:
+        raise EarmarkError(
+            f"An array needs its sample_rate in Hz, such as 44100, not {sample_rate}."
+        )
     samples = source[:, None] if source.ndim == 1 else source
     if samples.ndim != 2 or (source.ndim == 2 and min(samples.shape) > 8):
         raise EarmarkError(

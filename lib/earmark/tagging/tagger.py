@@ -44,14 +44,12 @@ class Tagger:
             pair for name in self.powers for pair in self._folds(name, blend.get("folds", {}))
         ]
         self.rates = sorted({card["sample_rate"] for _, card in self.saved})
-        kinds = {card["kind"] for _, card in self.saved}
-        self._workers = {kind: helpers(1) for kind in kinds}
-        self._loading = [
-            process.submit(
-                worker.load, kind, [pair for pair in self.saved if pair[1]["kind"] == kind]
-            )
-            for kind, process in self._workers.items()
-        ]
+        self._groups: dict[tuple[str, int], list[tuple[Path, dict[str, Any]]]] = {}
+        for folder, card in self.saved:
+            self._groups.setdefault((card["kind"], card["sample_rate"]), []).append((folder, card))
+        self._workers = {kind: helpers(1) for kind in {kind for kind, _ in self._groups}}
+        for (kind, _), group in self._groups.items():  # a head start; a failure recurs on use
+            self._workers[kind].submit(worker.load, group)
 
     def _folds(self, name: str, folds: dict[str, list[int]]) -> worker.Saved:
         known = [path.name for path in self.out.glob("members/*")]
@@ -86,11 +84,12 @@ class Tagger:
 
     def embed(self, audio: Audio, sample_rate: int | None = None) -> pd.DataFrame:
         """One vector per clip, from the first fold of the blend's first member."""
-        card, parts = self.saved[0][1], []
+        ((kind, rate), group), parts = next(iter(self._groups.items())), []
         for names, batch in self._batches(self._heard(named(audio), sample_rate)):
-            waves = [clip[card["sample_rate"]] for clip in batch]
-            job = self._workers[card["kind"]].submit(worker.embeddings, card["sample_rate"], waves)
-            parts.append(pd.DataFrame(self._result(job), pd.Index(names, name="fname")))
+            job = self._workers[kind].submit(
+                worker.embeddings, group, [clip[rate] for clip in batch]
+            )
+            parts.append(pd.DataFrame(job.result(), pd.Index(names, name="fname")))
         if not parts:
             raise EarmarkError("None of the clips has readable audio.")
         return pd.concat(parts)
@@ -153,21 +152,12 @@ class Tagger:
                 keys, batch, seconds = [], [], 0.0
         yield from [(keys, batch)] if keys else []
 
-    def _result(self, job: Any) -> Any:
-        for loading in self._loading:
-            loading.result()
-        return job.result()
-
     def _scores(self, batch: Sequence[Waves]) -> np.ndarray:
         folds: dict[Path, np.ndarray] = {}
-        for kind, rate in sorted({(card["kind"], card["sample_rate"]) for _, card in self.saved}):
-            job = self._workers[kind].submit(
-                worker.scores, rate, [clip[rate] for clip in batch], self.pooling
-            )
-            folders = [
-                f for f, card in self.saved if (card["kind"], card["sample_rate"]) == (kind, rate)
-            ]
-            folds |= dict(zip(folders, self._result(job), strict=True))
+        for (kind, rate), group in self._groups.items():
+            waves = [clip[rate] for clip in batch]
+            job = self._workers[kind].submit(worker.scores, group, waves, self.pooling)
+            folds |= dict(zip((folder for folder, _ in group), job.result(), strict=True))
         return self._blended(folds)
 
     def _priors(self) -> np.ndarray:

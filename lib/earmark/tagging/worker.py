@@ -12,21 +12,21 @@ from earmark.data.waves import Wave
 MODULES = {"densenet": "earmark.densenet.predict", "transfer": "earmark.transfer.model"}
 Saved = Sequence[tuple[Path, dict[str, Any]]]
 
-_ensembles: dict[int, Any] = {}
+_ensembles: dict[Path, Any] = {}
 
 
-def load(kind: str, saved: Saved) -> None:
-    """Load these folds, grouped by sampling rate."""
-    module = importlib.import_module(MODULES[kind])
-    for rate in {card["sample_rate"] for _, card in saved}:
-        _ensembles[rate] = module.Ensemble(
-            [pair for pair in saved if pair[1]["sample_rate"] == rate]
-        )
+def load(saved: Saved) -> None:
+    """Load these folds, of one kind and rate, unless this process already has."""
+    folder, card = saved[0]
+    if folder not in _ensembles:
+        _ensembles[folder] = importlib.import_module(MODULES[card["kind"]]).Ensemble(saved)
 
 
-def scores(rate: int, waves: Sequence[Wave], pooling: str | None) -> list[np.ndarray]:
-    return _ensembles[rate].scores(waves, pooling)
+def scores(saved: Saved, waves: Sequence[Wave], pooling: str | None) -> list[np.ndarray]:
+    load(saved)
+    return _ensembles[saved[0][0]].scores(waves, pooling)
 
 
-def embeddings(rate: int, waves: Sequence[Wave]) -> np.ndarray:
-    return _ensembles[rate].embeddings(waves)
+def embeddings(saved: Saved, waves: Sequence[Wave]) -> np.ndarray:
+    load(saved)
+    return _ensembles[saved[0][0]].embeddings(waves)

@@ -77,13 +77,14 @@ def vet(train: Split, features: Callable[[Split], np.ndarray] = timbres) -> Spli
         likelihood = given * (1 - doubt) + (1 - given) * doubt / (given.shape[1] - 1)
         return probabilities(slope * scores, multilabel=False) * likelihood
 
+    def surprise(guess: np.ndarray) -> float:
+        """A few imagined clips, a fifth of them wrong, settle what the real ones leave open."""
+        imagined = 2 * np.log(guess[1]) + 8 * np.log(1 - guess[1])
+        return float(-(np.log(joint(*guess).sum(axis=1)).sum() + imagined) / len(given))
+
     for _ in range(ROUNDS):
         scores = ridge.left_out(vetted).astype(float)
-        slope, wrong = minimize(
-            lambda guess: -np.log(joint(*guess).sum(axis=1)).mean(),
-            [5.0, wrong],
-            bounds=[(0, 20), (1e-3, MOST_WRONG)],
-        ).x
+        slope, wrong = minimize(surprise, [5.0, wrong], bounds=[(0, 20), (1e-3, MOST_WRONG)]).x
         posterior = joint(slope, wrong)
         posterior /= posterior.sum(axis=1, keepdims=True)
         vetted = np.where(train.verified[:, None], given, posterior).astype(np.float32)

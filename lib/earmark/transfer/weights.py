@@ -11,6 +11,10 @@ from earmark.errors import EarmarkError, nearest
 from earmark.files import cache_folder, digest, file_digest, read_json
 
 
+class NotFetchedError(EarmarkError):
+    """The weights exist, but are not on this machine."""
+
+
 class Published(NamedTuple):
     file: str
     url: str
@@ -103,7 +107,7 @@ def _published(model: Published, folder: Path | None, fetch: bool) -> Weights:
         )
     except EarmarkError as error:
         place = folder or "a folder, and set EARMARK_WEIGHTS to that folder"
-        raise EarmarkError(
+        raise NotFetchedError(
             f"{error} Get {model.url} some other way, save it as {model.file} in {place}. "
             "The scratch recipe needs no download."
         ) from error
@@ -132,7 +136,7 @@ def _hub(name: str, folder: Path | None, fetch: bool) -> Weights:
         if all(any(path.glob(pattern)) for pattern in wanted):
             return Weights(path, f"{name}, from the Hugging Face hub")
     reason = type(cause).__name__ if cause else "it has no safetensors"
-    raise EarmarkError(
+    raise NotFetchedError(
         f"Couldn't get {name} ({reason}). Save config.json, preprocessor_config.json and "
         f"model.safetensors from https://huggingface.co/{name} in a folder named {Path(name).name} "
         f"inside {folder or 'the folder that EARMARK_WEIGHTS names'}."
