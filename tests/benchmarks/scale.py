@@ -1,7 +1,7 @@
 """Time and memory at the competition's size: `python -m benchmarks.scale TABLES WORK [SHARE]`.
 
 TABLES holds FSDKaggle2018's train.csv and test_post_competition.csv. Audio is generated for the
-first SHARE of their rows, at the competition's mean lengths, and jeong2018 runs on it with one
+first SHARE of their rows, 18 hours in all for training and short test clips, and jeong2018 runs on it with one
 rate, one fold and few steps. Any further arguments go to `earmark run`.
 """
 
@@ -28,7 +28,7 @@ def generate(tables, folder, share):
     folder.mkdir(parents=True)
     for name, audio, mean in (
         ("train.csv", "audio_train", 6.9),
-        ("test_post_competition.csv", "audio_test", 5.8),
+        ("test_post_competition.csv", "audio_test", 2.0),
     ):
         rows = pd.read_csv(tables / name, keep_default_na=False)
         rows = rows[: round(share * len(rows))]

@@ -9,7 +9,7 @@ import sys
 
 import psutil
 import pytest
-from helpers import EARMARK, earmark, tones, toy_recipe, until
+from helpers import EARMARK, TOY_CODE, earmark, tones, toy_recipe, until
 
 from earmark.files import read_json
 
@@ -221,3 +221,12 @@ def test_a_cluster_matches_a_local_run_though_a_worker_is_killed(toy, finished, 
             assert runner.returncode == 0, text
     assert_ended(kernels)
     assert_resumed_exactly(out, finished)
+
+
+def test_folds_are_never_trained_on_two_versions_of_a_notebook(toy, tmp_path):
+    command = ["run", toy_recipe(tmp_path), *toy[2:], *SLOW, "--jobs", 1, "--out", tmp_path / "out"]
+    with started(*EARMARK, *command) as runner:
+        until_mid_fold(tmp_path / "out")
+        toy_recipe(tmp_path, code=TOY_CODE.replace("0.1", "0.2"))
+        assert "fold2.ipynb: Its code is not what the run began with" in runner.communicate()[0]
+    assert not (tmp_path / "out/submission.csv").exists()

@@ -108,6 +108,8 @@ def test_the_python_interface(out):
         windows = tagger.timeline(recording, rate, threshold=0)
         assert windows.index.tolist() == [(0, 2), (2, 4), (4, 6)]
         assert (windows["label"] != "").tolist() == [True, False, False]
+        assert len(tagger.predict(np.resize(samples, 40 * 60 * 16000), 16000)) == 1
+        assert tagger.predict(path).to_numpy()[0] == pytest.approx(scores[0], abs=1e-3)
         with pytest.raises(library.EarmarkError, match="sample_rate"):
             tagger.predict(samples)
     assert not {"torch", "tensorflow"} & set(sys.modules)

@@ -26,6 +26,7 @@ from earmark.files import whole
 from earmark.members import PROVENANCE
 from earmark.out import STEP_VARIABLE
 from earmark.sweep.heartbeat import Listener
+from earmark.sweep.notebook_file import read_notebook
 from earmark.sweep.step import Failure, Step
 from earmark.training.loop import CHECKPOINT, PROGRESS
 
@@ -44,6 +45,8 @@ def execute(
     with FileLock(step.folder / ".lock"):  # waits out an earlier attempt that is still ending
         if step.is_done():
             return None
+        if step.trains and read_notebook(step.notebook).code_key(display=False) != step.code:
+            return Failure(None, "Its code is not what the run began with. Run the command again.")
         started = time.monotonic()
         try:
             step.mark("running")

@@ -39,16 +39,12 @@ class NotebookFile:
         Without `display`, it leaves out the cells with that tag and `earmark.display`. The
         parameters cell is left out too, since the values in force are counted apart.
         """
-        left_out = {"parameters"} if display else {"parameters", DISPLAY_TAG}
-        shapes = [_shape(source) for source, tags in self.cells if not left_out & set(tags)]
         skipped = UPSTREAM if display else (*UPSTREAM, "earmark.display")
-        shapes = [_without_imports(shape, "earmark.display") for shape in shapes]
-        pending = [
-            name
-            for source, tags in self.cells
-            if display or DISPLAY_TAG not in tags
-            for name in _imports(_shape(source))
-        ]
+        shapes, pending = [], []
+        for source, tags in self.cells:
+            if "parameters" not in tags and (display or DISPLAY_TAG not in tags):
+                shapes.append(_without_imports(_shape(source), "earmark.display"))
+                pending += _imports(_shape(source))
         modules: dict[str, str] = {}
         while pending:
             name = pending.pop()

@@ -75,6 +75,7 @@ def plan(
                     out=out,
                     folder=fold_folder(out, member, fold),
                     needs=needs,
+                    code=code,
                     member=member,
                     rate=rate,
                     fold=fold,
@@ -143,7 +144,8 @@ def _pretraining(
         "sample_rate": spec.rates[0],
         "seed": seed,
     } | spec.pretrain[1]
-    key = digest(spec.notebook.code_key(display=False), own, corpus.fingerprint)
+    code = spec.notebook.code_key(display=False)
+    key = digest(code, own, corpus.fingerprint)
     home = out / "sources" / key[:8]
     step = Step(
         name=f"{spec.notebook.path.stem}-{name}-pretrain",
@@ -152,6 +154,7 @@ def _pretraining(
         key=key,
         out=out,
         folder=fold_folder(home, "pretrained", 1),
+        code=code,
         member=f"{name}-pretrain",
         rate=spec.rates[0],
     )

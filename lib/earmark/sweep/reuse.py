@@ -36,41 +36,55 @@ def states(plan: Plan) -> dict[str, str]:
 def reconcile(plan: Plan) -> list[str]:
     """Leave in OUT only what is current, and return a line on what was moved."""
     out, trainings = plan.out, {step.folder: step for step in plan.steps if step.trains}
+    unfinished = {step.name for step in trainings.values() if not step.is_done()}
+    for step in plan.steps:  # conclusions go first: they must never outlast what they rest on
+        if not step.trains and (unfinished & set(step.needs) or not step.is_done()):
+            _withdraw(step)
     present = [*out.glob("members/*/fold*"), *out.glob("sources/*/members/*/fold*")]
     stale = [
         folder
         for folder in present
         if (not _is_usable(trainings[folder]) if folder in trainings else (folder / STAMP).exists())
     ]
-    for step in plan.steps:  # conclusions go first: they must never outlast what they rest on
-        if not step.trains and not (
-            step.is_done() and all(s.is_done() for s in trainings.values() if s.name in step.needs)
-        ):
-            _withdraw(step)
     for folder in stale:
-        executed = out / "notebooks" / Path(read_json(folder / STAMP).get("notebook", "none")).name
-        if executed.is_file():
-            executed.replace(folder / KEPT_NOTEBOOK)
-        for table in folder.parent.glob("*.csv"):
-            table.unlink()
-        set_aside(out, folder)
-        if folder not in trainings and not any(folder.parent.iterdir()):
-            folder.parent.rmdir()
-    earlier, returned = _earlier(out), 0
-    for step in trainings.values():
-        if step.key in earlier and not step.folder.exists():
-            step.folder.parent.mkdir(parents=True, exist_ok=True)
-            earlier[step.key].rename(step.folder)
-            returned += 1
-        if (step.folder / KEPT_NOTEBOOK).exists():
-            step.executed.parent.mkdir(exist_ok=True)
-            (step.folder / KEPT_NOTEBOOK).replace(step.executed)
-        if not _is_usable(step) and step.folder.exists():
-            set_aside(out, step.folder)
-    lines = [
-        f"{len(stale)} earlier trainings don't match this run. They are kept in {out / 'replaced'}."
-    ] * bool(stale)
-    return lines + [f"{returned} matching trainings came back from there."] * bool(returned)
+        _retire(out, folder, trainings.get(folder))
+    earlier = _earlier(out)
+    returned = sum(_bring_back(step, earlier.get(step.key)) for step in trainings.values())
+    lines = []
+    if stale:
+        lines.append(
+            f"{len(stale)} earlier trainings don't match this run. They are kept in {out / 'replaced'}."
+        )
+    if returned:
+        lines.append(f"{returned} matching trainings came back from {out / 'replaced'}.")
+    return lines
+
+
+def _retire(out: Path, folder: Path, planned: Step | None) -> None:
+    """Set a fold aside with its executed notebook. One that has lost files can't come back."""
+    executed = out / "notebooks" / Path(read_json(folder / STAMP).get("notebook", "none")).name
+    if planned and planned.stamp():
+        (folder / STAMP).unlink()
+    if executed.is_file():
+        executed.replace(folder / KEPT_NOTEBOOK)
+    for table in folder.parent.glob("*.csv"):
+        table.unlink()
+    set_aside(out, folder)
+    if not any(folder.parent.iterdir()):
+        folder.parent.rmdir()
+
+
+def _bring_back(step: Step, earlier: Path | None) -> bool:
+    if earlier is None or step.folder.exists():
+        return False
+    for place in (step.folder.parent, step.executed.parent):
+        place.mkdir(parents=True, exist_ok=True)
+    if (earlier / KEPT_NOTEBOOK).exists():
+        (earlier / KEPT_NOTEBOOK).replace(step.executed)
+    earlier.rename(step.folder)
+    if not _is_usable(step):
+        _retire(step.out, step.folder, step)
+    return step.folder.exists()
 
 
 def _is_usable(step: Step) -> bool:

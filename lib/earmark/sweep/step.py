@@ -36,6 +36,7 @@ class Step:
     """`key` is a fingerprint of all that shapes the result. `needs` names earlier steps.
 
     `folder` holds the stamp, and a training's files. `products` are its other files in OUT.
+    `code` is the part of a training's key that its notebook and modules make.
     """
 
     name: str
@@ -46,6 +47,7 @@ class Step:
     folder: Path
     needs: tuple[str, ...] = ()
     products: tuple[str, ...] = ()
+    code: str = ""
     member: str = ""
     rate: int | None = None
     fold: int | None = None
