@@ -1,6 +1,8 @@
 """Scoring whole clips with a DenseNet, and saving and loading it."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -8,12 +10,14 @@ import keras
 import numpy as np
 import tensorflow as tf
 
+from earmark import hardware
 from earmark.data.waves import Wave
 from earmark.densenet.model import DenseNet
 from earmark.training.windows import loud, padded, window_starts
 
 LONGEST_SECONDS = 30
-SAMPLES_AT_ONCE = 2**20
+SAMPLES_AT_ONCE = 2**19
+Pieces = list[tuple[int, np.ndarray]]  # each with the number of its clip
 
 
 class Scorer:
@@ -27,7 +31,9 @@ class Scorer:
         self.model, self.crop_samples, self.inference = model, crop_samples, inference
         length = crop_samples if inference == "windows" else None
         signature = [tf.TensorSpec((None, length), tf.float32)]
-        self._run = tf.function(self._forward, input_signature=signature, autograph=False)
+        self._run = tf.function(
+            self._forward, input_signature=signature, autograph=False
+        ).get_concrete_function()
 
     def _forward(self, waves: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
         embedding = self.model.embed(self.model.front(waves, quick=True))
@@ -43,29 +49,36 @@ class Scorer:
             starts = starts[loud(np.array(energies))]
         return (padded(wave.normalised(at, at + length), length) for at in starts)
 
-    def outputs(self, waves: Iterable[Wave]) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities (clips, classes) and embeddings (clips, width): means over pieces."""
-        classes, width = self.model.heads.biases.shape[1], self.model.heads.kernels.shape[0]
-        sums: list[np.ndarray] = []  # per clip: probabilities, embedding, and a count of pieces
-        waiting: dict[int, list[tuple[int, np.ndarray]]] = {}
-
-        def run(length: int) -> None:
-            clips, pieces = zip(*waiting.pop(length), strict=True)
-            results = np.hstack([*self._run(np.stack(pieces)), np.ones((len(pieces), 1))])
-            for clip, result in zip(clips, results, strict=True):
-                sums[clip] += result
-
+    def _batches(self, waves: Iterable[Wave]) -> Iterator[Pieces]:
+        waiting: dict[int, Pieces] = {}
         for clip, wave in enumerate(waves):
-            sums.append(np.zeros(classes + width + 1, np.float32))
             for piece in self._pieces(wave):
                 waiting.setdefault(len(piece), []).append((clip, piece))
                 if len(waiting[len(piece)]) * len(piece) >= SAMPLES_AT_ONCE:
-                    run(len(piece))
+                    yield waiting.pop(len(piece))
                 elif len(waiting) > 16:
-                    run(min(waiting, key=lambda length: len(waiting[length])))
-        for length in list(waiting):
-            run(length)
-        totals = np.reshape(sums, (-1, classes + width + 1))
+                    yield waiting.pop(min(waiting, key=lambda length: len(waiting[length])))
+        yield from waiting.values()
+
+    def outputs(self, waves: Iterable[Wave]) -> tuple[np.ndarray, np.ndarray]:
+        """Probabilities (clips, classes) and embeddings (clips, width): means over pieces."""
+        classes, width = self.model.heads.biases.shape[1], self.model.heads.kernels.shape[0]
+        sums: dict[int, np.ndarray] = {}  # probabilities, embedding, and a count of pieces
+
+        def run(batch: Pieces) -> list[tuple[int, np.ndarray]]:
+            clips, pieces = zip(*batch, strict=True)
+            rows = np.hstack(
+                [*self._run(tf.constant(np.stack(pieces))), np.ones((len(pieces), 1), np.float32)]
+            )
+            return list(zip(clips, rows, strict=True))
+
+        batches = self._batches(waves)
+        # Each new length makes TensorFlow prepare kernels on one core, so a second batch runs too.
+        with ThreadPoolExecutor(min(hardware.threads(), 2)) as pool:
+            while group := list(islice(batches, 32)):
+                for clip, row in chain.from_iterable(pool.map(run, group)):
+                    sums[clip] = sums.get(clip, 0) + row
+        totals = np.reshape([sums[clip] for clip in sorted(sums)], (-1, classes + width + 1))
         return totals[:, :classes] / totals[:, -1:], totals[:, classes:-1] / totals[:, -1:]
 
     def __call__(self, waves: Iterable[Wave]) -> np.ndarray:

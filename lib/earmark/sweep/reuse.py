@@ -53,7 +53,7 @@ def reconcile(plan: Plan) -> list[str]:
     lines = []
     if stale:
         lines.append(
-            f"{len(stale)} earlier trainings don't match this run. They are kept in {out / 'replaced'}."
+            f"{len(stale)} earlier trainings don't match. They are kept in {out / 'replaced'}."
         )
     if returned:
         lines.append(f"{returned} matching trainings came back from {out / 'replaced'}.")
