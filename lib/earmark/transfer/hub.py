@@ -1,6 +1,7 @@
 """Audio encoders in the Hugging Face format, such as AST, Whisper and wav2vec 2.0."""
 
 import math
+import warnings
 from pathlib import Path
 from typing import Any, Self
 
@@ -12,6 +13,7 @@ from earmark.errors import EarmarkError
 from earmark.transfer.trunk import Trunk
 
 UNUSED_KEYS = ("masked_spec_embed",)
+warnings.filterwarnings("ignore", "At least one mel filter")  # AST's published front end has one
 
 
 class HubEncoder(Trunk):
