@@ -2,6 +2,7 @@
 
 import shutil
 import sys
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -54,30 +55,21 @@ def with_noise(data, folder, seed):
     return clean.train["label"], set(wrong)
 
 
-def noise(data, name):
-    noisy = HOME / "data" / f"{name}-noisy"
-    truth, wrong = with_noise(data, noisy, seed=0)
+def noise(data, name, recipes=("quick", "scratch")):
+    """Three draws of wrong labels for quick, and one for the slower scratch."""
     plain = {"vet_labels": "false"}
-    trials = [
-        ("quick", "clean", data, {}),
-        ("quick", "plain", noisy, plain),
-        ("quick", "vetted", noisy, {}),
-    ]
-    trials += [("scratch", "plain", noisy, SHORT | plain), ("scratch", "vetted", noisy, SHORT)]
-    trials += [("scratch", "mask", noisy, SHORT | plain | {"mask_ratio": 0.8})]
-    print(
-        name,
-        "scratch clean",
-        accuracy(run("scratch", data, f"{name}-without-nothing", SHORT), truth),
-        flush=True,
-    )
-    for recipe, method, source, changes in trials:
-        out = run(recipe, source, f"{name}-{recipe}-{method}", changes)
-        first = set(pd.read_csv(out / "suspects.csv")["fname"][: len(wrong)])
-        found = f"; {len(first & wrong)} of the first {len(wrong)} suspects are wrong" * (
-            method != "clean"
-        )
-        print(name, recipe, method, accuracy(out, truth) + found, flush=True)
+    methods = {"plain": plain, "vetted": {}, "mask": plain | {"mask_ratio": 0.8}}
+    for recipe in recipes:
+        length, seeds = ({}, range(3)) if recipe == "quick" else (SHORT, range(1))
+        clean = run(recipe, data, f"{name}-{recipe}-clean", length)
+        print(name, recipe, "clean", accuracy(clean, dataset(data).train["label"]), flush=True)
+        for seed, method in product(seeds, list(methods)[: 2 if recipe == "quick" else 3]):
+            noisy = HOME / "data" / f"{name}-noisy-{seed}"
+            truth, wrong = with_noise(data, noisy, seed)
+            out = run(recipe, noisy, f"{name}-{recipe}-{method}-{seed}", length | methods[method])
+            first = set(pd.read_csv(out / "suspects.csv")["fname"][: len(wrong)])
+            found = f"{len(first & wrong)} of the first {len(wrong)} suspects are wrong"
+            print(name, recipe, method, seed, accuracy(out, truth), found, flush=True)
 
 
 def mixtures(data, name):
