@@ -1,5 +1,6 @@
 """Transfer learning against what one would write by hand. Each function has its own process."""
 
+import itertools
 import json
 import os
 import subprocess
@@ -137,15 +138,17 @@ def probe_earmark(work):
 
 def _recording(work, length):
     """A `quick` experiment, and a 44.1 kHz recording of real clips end to end."""
-    from earmark.data.demo import write_wav
+    import soundfile
 
     if not (work / "long.wav").exists():
         earmark("run", "quick", "--data", real_sets()[0], "--out", work / "out")
         data = dataset(real_sets()[0], 44100)
-        clips = np.concatenate(
-            [wave.normalised() for wave in data.split(data.train[:200], 44100).waves()]
-        )
-        write_wav(work / "long.wav", np.resize(clips, length * 44100))
+        split = data.split(data.train, 44100)
+        with soundfile.SoundFile(work / "long.wav", "w", 44100, 1) as file:
+            for row in itertools.count():
+                file.write(split.wave(row % len(split)).normalised(0, length * 44100 - file.frames))
+                if file.frames >= length * 44100:
+                    break
     return work / "long.wav"
 
 

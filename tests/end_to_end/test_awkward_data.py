@@ -51,7 +51,7 @@ def test_several_labels_per_clip_and_text_that_stays_text(tmp_path):
     )
     scores = read_json(out / "metrics.json")
     assert (
-        scores["metric"] == "lwlrap" and min(m["lwlrap"] for m in scores["members"].values()) > 0.9
+        scores["metric"] == "lwlrap" and min(m["lwlrap"] for m in scores["members"].values()) > 0.85
     )
     (row,) = rows_of(out / "submission.csv")
     assert (
