@@ -243,3 +243,13 @@ def test_lists_subsets_and_recordings(tmp_path):
     assert dataset.classes == ["a", "b c"] and found(dataset)["1.wav"] == "a,b c"
     assert dataset.train["source"].tolist() == [0, 0, 1, 1] and len(dataset.test) == 1
     assert "recording_id as group; unused: mic" in dataset.description
+
+
+@pytest.mark.parametrize("placeholder", ["?", "#N/A"])
+def test_an_unknown_label_is_not_an_empty_list_of_labels(tmp_path, placeholder):
+    clips(tmp_path, *NAMES)
+    table(tmp_path / "train.csv", "fname labels", NAMES, ["a,b", "a", "b", ""])
+    assert found(read(tmp_path))["4.wav"] == ""
+    table(tmp_path / "train.csv", "fname labels", NAMES, ["a,b", "a", "b", placeholder])
+    with pytest.raises(EarmarkError, match=r"'4\.wav' has no label"):
+        read(tmp_path)

@@ -54,27 +54,25 @@ def recognise(place: Path, options: DataOptions, only: str | None = None) -> Lay
     known = {listing.path for listing in rows}
     sample = next((table for table in used if table.is_sample), None)
     for listing in placed:
-        if (
-            listing.split == "test"
-            and not sample
-            and listing.path not in known
-            or not training
-            and (listing.split == "train") != (listing.path in known)
-        ):
+        in_table, in_test_folder = listing.path in known, listing.split == "test"
+        unlisted_test_clip = in_test_folder and not in_table and not sample
+        # A test table's row takes its label from a test folder, and overrules a training folder.
+        labelled_by_folder = not training and in_table == in_test_folder
+        if unlisted_test_clip or labelled_by_folder:
             rows.append(listing)
     plural = any(key(t.table.header[t.at["label"]]) in ("labels", "tags") for t in training)
     _settle_labels(layout, rows, plural, options.multilabel if training else False)
-    layout.listings = _merged(rows, problems)
+    layout.listings, disputed = _merged(rows, problems)
     _name_clips(layout.listings, keep={row.path for row in listed[sample]} if sample else set())
     remedy = "" if training else ": move it into a class's folder, or into one named test"
     for row in (row for row in layout.listings if row.split == "train"):
-        if not row.label and not layout.multilabel:
+        if not row.label and (row.label_unknown or not layout.multilabel):
             problems.append(f"{row.where}: {row.name!r} has no label" + remedy)
         if row.fold == "":
             problems.append(f"{row.where}: {row.name!r} has no fold")
     if problems:
         heading = f"{len(problems):,} problem{'s' * (len(problems) > 1)} in {place}:"
-        hint = f"\n{SEVERAL_LABELS}" * any(": the label of " in problem for problem in problems)
+        hint = f"\n{SEVERAL_LABELS}" * ("label" in disputed)
         raise EarmarkError(some([heading, *problems], 201, "\n  ") + hint)
 
     if sample:
@@ -206,9 +204,10 @@ def _settle_labels(layout: Layout, rows: list[Listing], plural: bool, several: b
         row.label = final[row.label]
 
 
-def _merged(rows: list[Listing], problems: list[str]) -> list[Listing]:
-    """One listing per file. Rows may repeat and complete each other, but not disagree."""
+def _merged(rows: list[Listing], problems: list[str]) -> tuple[list[Listing], set[str]]:
+    """One listing per file, and the facts in dispute. Rows may repeat and complete each other."""
     first: dict[str, Listing] = {}
+    disputed = set()
     for row in rows:
         kept = first.setdefault(row.path, row)
         for fact in ("split", "label", "verified", "fold", "group", "usage") * (kept is not row):
@@ -216,11 +215,12 @@ def _merged(rows: list[Listing], problems: list[str]) -> list[Listing]:
             if ours in (None, ""):
                 setattr(kept, fact, ours if theirs is None else theirs)
             elif theirs not in (None, "", ours):
+                disputed.add(fact)
                 problems.append(
                     f"{row.where}: the {fact} of {row.name!r} is {theirs!r}, "
                     f"but {kept.where} says {ours!r}"
                 )
-    return list(first.values())
+    return list(first.values()), disputed
 
 
 def _name_clips(rows: list[Listing], keep: set[str]) -> None:

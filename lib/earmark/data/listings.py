@@ -56,6 +56,7 @@ class Listing:
     fold: str | None = None
     group: str | None = None
     usage: str | None = None
+    label_unknown: bool = False  # such as "?", which is not the same as a clip with no labels
 
 
 def whole_number(cell: str) -> str:
@@ -171,7 +172,8 @@ class LabelsTable:
             listing.split = "test" if part & TEST_WORDS else "train"
         listing.usage = row.get("usage", "").capitalize() or None
         listing.label = row.get("label", "")
-        if listing.usage == "Ignored" or listing.label in NO_LABEL:
+        listing.label_unknown = listing.label in NO_LABEL
+        if listing.usage == "Ignored" or listing.label_unknown:
             listing.label = ""
         listing.group = whole_number(row.get("group", "")) or None
         if listing.split == "test":
