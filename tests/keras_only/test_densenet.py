@@ -57,17 +57,19 @@ def test_the_front_end_matches_librosa(quick):
     assert ours == pytest.approx(10 * np.log10(np.maximum(mel.T, 1e-5)), abs=0.02)
 
 
-@pytest.mark.parametrize("frontend", SMALL)
-def test_outputs_and_gradients_are_the_literal_networks(frontend):
+@pytest.mark.parametrize(("frontend", "repeats"), [("logmel", 1), ("logmel", 5), ("waveform", 1)])
+def test_outputs_and_gradients_are_the_literal_networks(frontend, repeats):
+    """With five repeats there are more frames than bands, so the map is turned."""
+    waves = np.tile(WAVES, repeats)
     ours, random = small(frontend), np.random.default_rng(0)
     theirs, made = literal.literal(frontend, classes=3, **SMALL[frontend])
     for weight in (w for layer in made[1:] for w in layer.weights if len(w.shape) == 1):
         weight.assign_add(random.uniform(-0.3, 0.3, weight.shape))
     literal.copy_weights(ours, made)
-    odd = WAVES[:, :4001]
+    odd = waves[:, :-95]
     assert ours(odd).numpy() == pytest.approx(theirs(odd[..., None]).numpy(), abs=1e-4)
     with tf.GradientTape(persistent=True) as tape:
-        scores = ours(WAVES, training=True), theirs(WAVES[..., None], training=True)
+        scores = ours(waves, training=True), theirs(waves[..., None], training=True)
         losses = [tf.reduce_mean(cross_entropy(TARGETS, s, multilabel=False)) for s in scores]
     assert scores[0].numpy() == pytest.approx(scores[1].numpy(), abs=1e-4)
     pairs = [(a, b) for a, b in literal.pairs(ours, made) if a.trainable]

@@ -55,10 +55,11 @@ class Stem(Module):
         super().__init__()
         self.filters, self.bias = self.kernel(height, 3, 1, filters)
 
-    def call(self, x: tf.Tensor) -> tf.Tensor:
+    def call(self, x: tf.Tensor, turned: bool = False) -> tf.Tensor:
         height = self.filters.shape[0]
         copy = tf.reshape(tf.one_hot(height * 3 // 2, height * 3), (height, 3, 1, 1))
-        return convolve(x, tf.concat([copy, self.filters], axis=-1), tf.pad(self.bias, [[1, 0]]))
+        kernel = tf.concat([copy, self.filters], axis=-1)
+        return convolve(x, kernel, tf.pad(self.bias, [[1, 0]]), turned=turned)
 
 
 class DenseModule(Module):
@@ -78,14 +79,14 @@ class DenseModule(Module):
         half = max(width // 2, 1)
         self.gate = [*self.kernel(width, half), *self.kernel(half, width)] if excite else []
 
-    def call(self, x: tf.Tensor, training: bool = False) -> tf.Tensor:
+    def call(self, x: tf.Tensor, training: bool = False, turned: bool = False) -> tf.Tensor:
         y = tf.nn.relu(self.first_norm.call(x, training))
         if training:
             y = self.second_norm.call(convolve(y, self.reduce.value), True, self.reduce_bias.value)
         else:
             scale, shift = self.second_norm.line(self.reduce_bias.value)
             y = convolve(y, self.reduce.value * scale, shift)
-        y = convolve(tf.nn.relu(y), self.filters.value)
+        y = convolve(tf.nn.relu(y), self.filters.value, turned=turned)
         gate = None
         if self.gate:
             down, down_bias, up, up_bias = (weight.value for weight in self.gate)

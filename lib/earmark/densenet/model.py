@@ -92,9 +92,11 @@ class DenseNet(keras.Model):
             x = self.band_norm.call(self.decibels.call(front)[:, None], training)[:, 0, :, :, None]
         else:
             x = front[:, None, :, None]
-        x = self.stem.call(tf.cast(x, dtype))
+        # CPU kernels work along rows, and crawl on short ones: lay the longer axis that way.
+        turned = self.mel is not None and (x.shape[1] is None or x.shape[1] > self.mel.bands)
+        x = self.stem.call(tf.cast(tf.transpose(x, (0, 2, 1, 3)) if turned else x, dtype), turned)
         for module in self.dense_modules:
-            x = module.call(x, training)
+            x = module.call(x, training, turned)
         return spatial_mean(tf.nn.relu(self.last_norm.call(x, training)))
 
 

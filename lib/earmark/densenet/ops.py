@@ -23,16 +23,24 @@ def _regroup(x: tf.Tensor, width: int, channels: int) -> tf.Tensor:
     return tf.reshape(x, [-1, x.shape[1] or tf.shape(x)[1], width, channels])
 
 
-def convolve(x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None = None) -> tf.Tensor:
-    """A `same` convolution of (batch, height, width, channels), in the dtype of `x`."""
+def convolve(
+    x: tf.Tensor, kernel: tf.Tensor, bias: tf.Tensor | None = None, *, turned: bool = False
+) -> tf.Tensor:
+    """A `same` convolution of (batch, height, width, channels), in the dtype of `x`.
+
+    If `x` is `turned`, its height runs along the kernel's width, and its width along the height.
+    """
+    for axis, size in enumerate(x.shape[2:0:-1] if turned else x.shape[1:3]):
+        if size == 1 and kernel.shape[axis] == 3:  # the outer taps would only ever meet padding
+            kernel = tf.split(kernel, 3, axis=axis)[1]
+    if turned:
+        kernel = tf.transpose(tf.cast(kernel, x.dtype), (1, 0, 2, 3))
     height, width, inputs, outputs = kernel.shape
-    if x.shape[2] == 1 and width == 3:  # the outer columns would only ever meet padding
-        kernel, width = tf.split(kernel, 3, axis=1)[1], 1
     fold = _fold(x, max(inputs, outputs))
     if fold > 1:
         group, tap, source, target = np.indices((width, width, fold, fold))
         reaches = (group - width // 2) * fold + source == target + tap - width // 2
-        wide = tf.einsum("gkst,hkio->hgsito", reaches.astype(np.float32), kernel)
+        wide = tf.einsum("gkst,hkio->hgsito", tf.constant(reaches * 1.0, kernel.dtype), kernel)
         wide = tf.reshape(wide, (height, width, fold * inputs, fold * outputs))
         folded = _regroup(x, x.shape[2] // fold, fold * inputs)
         y = convolve(folded, wide, None if bias is None else tf.tile(bias, [fold]))
@@ -51,9 +59,17 @@ def gated(x: tf.Tensor, bias: tf.Tensor, gate: tf.Tensor | None) -> tf.Tensor:
     return _regroup(y, x.shape[2], x.shape[-1]) if fold > 1 else y
 
 
-def spatial_mean(x: tf.Tensor) -> tf.Tensor:
+@tf.custom_gradient
+def spatial_mean(x: tf.Tensor) -> tuple[tf.Tensor, object]:
     """(batch, height, width, channels) to float32 (batch, channels)."""
-    return tf.cast(tf.reduce_mean(x, axis=(1, 2)), tf.float32)
+
+    def gradient(dy: tf.Tensor) -> tf.Tensor:
+        """Divided while it is small. TensorFlow's own spreads it over the map first."""
+        batch, height, width, channels = x.shape
+        row = tf.tile(tf.cast(dy / (height * width), x.dtype), [1, width])
+        return tf.reshape(tf.tile(row, [1, height]), (batch, height, width, channels))
+
+    return tf.cast(tf.reduce_mean(x, axis=(1, 2)), tf.float32), gradient
 
 
 def affine(x: tf.Tensor, scale: tf.Tensor, shift: tf.Tensor) -> tf.Tensor:
