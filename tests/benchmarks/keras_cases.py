@@ -40,11 +40,12 @@ def _ours(frontend, classes):
 
 def step_earmark(work, frontend, precision):
     from earmark.densenet.fit import AdamLearner
+    from earmark.training.batches import in_order
 
     learner = AdamLearner(_ours(frontend, 41), mask_ratio=0.8, precision=precision)
-    examples, random = _paper_batches(_forty_one_classes(), 41), np.random.default_rng(0)
+    examples = in_order(_paper_batches(_forty_one_classes(), 41), range(100), seed=0)
     return {
-        "s": typical(lambda: learner.step(examples(random), 1e-3, 0.5), 10),
+        "s": typical(lambda: learner.step(next(examples), 1e-3, 0.5), 10),
         "dtype": learner.dtype,
     }
 

@@ -4,11 +4,13 @@ A batch depends on nothing but the generator that it is given, which is how a re
 meets the very batches that an uninterrupted one would have.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
 
 import numpy as np
 
+from earmark import hardware
 from earmark.data.split import Split
 from earmark.data.waves import Wave
 from earmark.training.windows import loud, padded, window_energies
@@ -114,3 +116,19 @@ def batches(
         return Batch(inputs, targets, split.verified[drawn], drawn)
 
     return make
+
+
+def in_order(make: Batches, steps: range, seed: int) -> Iterator[Batch]:
+    """The batch of each step. With a thread to spare, the next is made while this one trains."""
+
+    def of(step: int) -> Batch:
+        return make(np.random.default_rng([seed, step]))
+
+    if hardware.threads() == 1:
+        yield from map(of, steps)
+        return
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(of, steps.start)
+        for step in steps:
+            batch, coming = coming.result(), pool.submit(of, step + 1)
+            yield batch

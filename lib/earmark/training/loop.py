@@ -14,7 +14,7 @@ import pandas as pd
 
 from earmark.errors import EarmarkError
 from earmark.files import whole, write_json
-from earmark.training.batches import Batch, Batches
+from earmark.training.batches import Batch, Batches, in_order
 from earmark.training.schedule import Schedule
 
 CHECKPOINT = "checkpoint.npz"
@@ -85,9 +85,8 @@ def train(
     history, best = _resume(learner, folder / CHECKPOINT)
     started = time.monotonic() - history.seconds
     next_checkpoint, next_progress = time.monotonic() + checkpoint_seconds, 0.0
-    while history.step < schedule.steps:
+    for batch in in_order(batches, range(history.step, schedule.steps), seed):
         rate = schedule.rate(history.step)
-        batch = batches(np.random.default_rng([seed, history.step]))
         loss, kept = learner.step(batch, rate, history.step / schedule.steps)
         if not math.isfinite(loss) or loss > 1e6:
             raise EarmarkError(
