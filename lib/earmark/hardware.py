@@ -90,3 +90,8 @@ def keep_freed_memory() -> None:
         trim_threshold, mmap_max, arena_max = -1, -4, -8
         for option, value in ((trim_threshold, 2**31 - 1), (mmap_max, 0), (arena_max, 1)):
             ctypes.CDLL(None).mallopt(option, value)
+
+
+def reuse_buffers() -> None:
+    """The same for buffers of a clip's size: glibc keeps blocks up to the largest it has freed."""
+    bytes(30 * 2**20)

@@ -75,7 +75,8 @@ def _drain(queue: av.AudioFifo, codec: str) -> Block:
     frame = queue.read()
     assert frame is not None
     channels = frame.layout.nb_channels
-    floats = av.AudioResampler(format="flt").resample(frame)[0].to_ndarray()
+    form = "fltp" if channels == 1 else "flt"  # alike for one channel, and most codecs give fltp
+    floats = av.AudioResampler(format=form).resample(frame)[0].to_ndarray()
     return Block(mono(floats.reshape(-1, channels)), frame.sample_rate, channels, codec)
 
 

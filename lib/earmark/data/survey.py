@@ -2,19 +2,16 @@
 
 import shutil
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from earmark import hardware
 from earmark.data.cache import entry_path
 from earmark.data.decode import UnreadableAudioError, blocks, stated_seconds
 from earmark.data.waves import DECODER, hear, keep, wave_kind
 from earmark.errors import EarmarkError
 from earmark.files import cache_folder, digest, read_json, write_json
-from earmark.processes import helpers
+from earmark.processes import spread
 
-FILES_WORTH_PROCESSES = 100
 Facts = dict[str, Any]
 Progress = Callable[[int, int], None]
 NOTHING: Facts = {"audio_id": "", "seconds": 0.0, "rate": 0, "channels": 0, "codec": ""}
@@ -41,20 +38,14 @@ def survey(
             wanted |= {path: lacking} if lacking else {}
     if wanted:
         _require_space(root, wanted, {path: stamps[path][0] for path in wanted})
-        many = len(wanted) >= FILES_WORTH_PROCESSES and hardware.threads() > 1
-        pool = (
-            helpers(min(hardware.threads(), 16)) if many else ThreadPoolExecutor(hardware.threads())
-        )
+        results = spread(_listen, [(root / path, lacking) for path, lacking in wanted.items()])
         try:
-            results = pool.map(
-                _listen, [root / path for path in wanted], wanted.values(), chunksize=4
-            )
             for done, (path, facts) in enumerate(zip(wanted, results, strict=True), 1):
                 index[path] = facts | {"stamp": stamps[path]}
                 if progress:
                     progress(done, len(wanted))
         finally:
-            pool.shutdown(**{"kill_workers" if many else "cancel_futures": True})
+            results.close()
             write_json(index_path, index)
     return [{k: v for k, v in index[path].items() if k != "stamp"} for path in paths]
 

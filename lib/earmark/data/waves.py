@@ -1,12 +1,12 @@
 """A clip at one sampling rate, held as 16-bit samples that are scaled to its own peak."""
 
-import hashlib
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import soxr
+import xxhash
 
 from earmark.data import cache
 from earmark.data.decode import Block, blocks
@@ -60,7 +60,7 @@ class Heard:
 def hear(source: Iterable[Block], rates: Sequence[int]) -> Heard | None:
     """Decode once and resample to every rate. None for a recording without samples."""
     samples, silent, last = 0, True, None
-    fingerprint = hashlib.sha256()
+    fingerprint = xxhash.xxh3_128()
     pieces: dict[int, list[np.ndarray]] = {rate: [] for rate in rates}
     resamplers = {}
     for block in source:

@@ -15,7 +15,7 @@ from earmark.data.waves import Wave, hear
 from earmark.errors import EarmarkError, nearest
 from earmark.files import read_json
 from earmark.members import MODEL_CARD, Member, fold_folder
-from earmark.processes import helpers
+from earmark.processes import dismiss, helpers
 from earmark.scoring import predictions
 from earmark.scoring.blend import combine, geometric_mean
 from earmark.tagging import timeline, worker
@@ -176,7 +176,7 @@ class Tagger:
 
     def close(self) -> None:
         for process in self._workers.values():
-            process.shutdown(kill_workers=True)  # type: ignore[call-arg]
+            dismiss(process)
 
     def __enter__(self) -> Self:
         return self
