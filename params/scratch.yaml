@@ -1,15 +1,17 @@
-description: The best DenseNet that a laptop trains in minutes. Downloads nothing.
+description: The best DenseNets that a laptop trains in minutes. Downloads nothing.
 
+# One network at two time scales. Each has 64 frames of 64 bands, and they err on different clips.
 members:
-  logmel:
+  fine: &network  # 0.64 s in steps of 10 ms: textures and attacks
     notebook: 02_train_densenet
     sample_rate: 32000
-    n_fft: 2048
-    hop: 640
-    bands: 128
+    n_fft: 1024
+    hop: 320
+    crop_samples: 20480
+    noise_floor: 0.001
+    contrast_stem: true
     widths: [16, 32, 64, 128]
     batch_size: 16
-    crop_samples: 20480
     crops: loud
     mix: spectra
     random_gain: false
@@ -19,8 +21,15 @@ members:
     mask_ratio: null
     vet_labels: true
     steps: 100000
-    steps_per_clip: 10
+    steps_per_clip: 4
+    optimiser: muon
     learning_rate: 0.003
-    weight_decay: 0.1
+    weight_decay: 0.2
     validation_share: 0
     inference: windows
+    refit_heads: true
+  coarse:  # 2.56 s in steps of 40 ms: swells, rhythms and decays
+    <<: *network
+    n_fft: 2048
+    hop: 1280
+    crop_samples: 81920

@@ -39,10 +39,10 @@ def _ours(frontend, classes):
 
 
 def step_earmark(work, frontend, precision):
-    from earmark.densenet.fit import AdamLearner
+    from earmark.densenet.fit import KerasLearner
     from earmark.training.batches import in_order
 
-    learner = AdamLearner(_ours(frontend, 41), mask_ratio=0.8, precision=precision)
+    learner = KerasLearner(_ours(frontend, 41), mask_ratio=0.8, precision=precision)
     examples = in_order(_paper_batches(_forty_one_classes(), 41), range(100), seed=0)
     return {
         "s": typical(lambda: learner.step(next(examples), 1e-3, 0.5), 10),
@@ -79,13 +79,13 @@ def predict_earmark(work):
 
 
 def score_earmark(work):
-    """The whole training notebook, from starting its kernel to saving it."""
-    earmark(
-        "run", "scratch", "--data", real_sets()[0], "--out", work / "out", "--set", "only_folds=[1]"
-    )
-    (stamp,) = work.glob("out/members/*/fold1/step.json")
-    (member,) = json.loads((work / "out/metrics.json").read_text())["members"].values()
-    result = {"s": json.loads(stamp.read_text())["seconds"], "accuracy": member["accuracy"]}
+    """The whole command that trains the fold, from a cold cache. The analysis is not counted."""
+    run = ["run", "scratch", "--data", real_sets()[0], "--out", work / "out"]
+    run += ["--set", "only_folds=[1]"]
+    result = {"s": seconds(lambda: earmark(*run, "--train-only"))}
+    earmark(*run)
+    (blend,) = json.loads((work / "out/metrics.json").read_text())["blends"].values()
+    result["accuracy"] = blend["accuracy"]
     (work / "target.json").write_text(json.dumps(result))
     return result
 

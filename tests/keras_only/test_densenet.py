@@ -6,14 +6,15 @@ import numpy as np
 import pytest
 import tensorflow as tf
 from benchmarks import literal
-from helpers import tone
+from helpers import read, tone, tones
 
 from earmark.data.waves import Wave
-from earmark.densenet.fit import AdamLearner
+from earmark.densenet.fit import KerasLearner
 from earmark.densenet.layers import Heads
 from earmark.densenet.loss import cross_entropy, mask
 from earmark.densenet.model import densenet, parameter_count
-from earmark.densenet.predict import Scorer
+from earmark.densenet.optimiser import orthogonalised
+from earmark.densenet.predict import Ensemble, Scorer
 from earmark.recipe import load_recipe
 from earmark.training.batches import Batch
 
@@ -106,7 +107,7 @@ def test_the_loss_and_its_mask_by_hand():
 
 
 def test_the_mask_waits_for_its_warm_up():
-    learner = AdamLearner(small(widths=[4]), mask_ratio=0.8, mask_warmup=0.2)
+    learner = KerasLearner(small(widths=[4]), mask_ratio=0.8, mask_warmup=0.2)
     half = BATCH._replace(verified=np.arange(4) < 2)
     assert learner.step(half, 0, 0.1)[1].all() and not learner.step(half, 0, 0.2)[1].all()
     assert learner.step(BATCH, 0, 0.2)[1].all()  # untrained, it would drop most of the batch
@@ -114,7 +115,7 @@ def test_the_mask_waits_for_its_warm_up():
 
 def test_the_fused_optimiser_is_keras_adam():
     ours, theirs, adam = small(widths=[4]), small(widths=[4]), keras.optimizers.Adam(0.01)
-    learner = AdamLearner(ours, precision="float32")
+    learner = KerasLearner(ours, precision="float32")
     for _ in range(3):
         learner.step(BATCH, 0.01, 0)
         with tf.GradientTape() as tape:
@@ -142,3 +143,48 @@ def test_each_clip_scores_as_it_does_alone(inference):
             scorer.model(waves[2].normalised()[None])[0].numpy(), abs=1e-4
         )
     assert "torch" not in sys.modules
+
+
+@pytest.mark.parametrize("shape", [(72, 8), (16, 16), (4, 12)])
+@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
+def test_orthogonalising_keeps_directions_and_evens_their_sizes(shape, dtype):
+    left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
+    matrix = left * np.geomspace(1e-3, 1e-4, min(shape)) @ right
+    result = orthogonalised(tf.constant(matrix, tf.float32), dtype).numpy()
+    assert left.T @ result @ right.T == pytest.approx(0.95 * np.eye(min(shape)), abs=0.35)
+
+
+def test_muon_learns_and_resumes_exactly():
+    ours, resumed = (KerasLearner(small(widths=[8]), optimiser="muon") for _ in range(2))
+    before = ours.model.dense_modules[0].filters.numpy()
+    first = ours.step(BATCH, 0.01, 0)[0]
+    moved = (ours.model.dense_modules[0].filters.numpy() - before).reshape(72, 8)
+    assert np.linalg.cond(moved) < 2  # Adam's first step is a matrix of signs, and far from that
+    resumed.restore(*ours.state())
+    losses = [[learner.step(BATCH, 0.01, 0)[0] for _ in range(20)] for learner in (ours, resumed)]
+    assert losses[0] == losses[1] and losses[0][-1] < first / 2
+
+
+@pytest.mark.parametrize("labels", ["one", "several"])
+def test_refitted_heads_tell_the_clips_apart_and_are_saved(tmp_path, labels):
+    dataset = read(tones(tmp_path / "data"), multilabel=labels == "several")
+    train, held_out = (
+        dataset.split(dataset.train[dataset.train["fold"] == fold], 32000) for fold in (1, 2)
+    )
+    untrained = small(widths=[8], multilabel=dataset.multilabel)
+    scorer = Scorer(untrained, crop_samples=2048, inference="windows")
+    scorer.refit(train)
+    scores = scorer(held_out.waves())
+    assert scores.argmax(axis=1).tolist() == held_out.targets.argmax(axis=1).tolist()
+    assert scorer([]).shape == (0, 3)
+    loaded = Ensemble([(tmp_path, scorer.save(tmp_path))])
+    assert loaded.scores(list(held_out.waves()), None)[0] == pytest.approx(scores, abs=1e-5)
+
+
+def test_a_contrast_stem_is_blind_to_level_and_the_floor_hides_what_is_fainter(tmp_path):
+    small(widths=[4], contrast_stem=True, noise_floor=0.01).save(tmp_path / "model.keras")
+    model = keras.saving.load_model(tmp_path / "model.keras")
+    flat = model.stem.call(tf.fill((1, 3, 3, 1), 5.0))[0, 1, 1].numpy()
+    assert flat == pytest.approx([5] + [0] * 15, abs=1e-5)
+    silence, faint, heard = (model(WAVES[:1] * gain).numpy() for gain in (0, 1e-6, 1))
+    assert faint == pytest.approx(silence, abs=1e-4) and heard != pytest.approx(silence, abs=1e-3)

@@ -49,16 +49,24 @@ class BatchNorm(Module):
 
 
 class Stem(Module):
-    """A convolution concatenated with its input, as one convolution whose first filter copies."""
+    """A convolution concatenated with its input, as one convolution whose first filter copies.
 
-    def __init__(self, filters: int, height: int) -> None:
+    With `contrast`, each other filter sums to zero. The level, which would swamp them all, then
+    reaches the network through the copy alone.
+    """
+
+    def __init__(self, filters: int, height: int, *, contrast: bool) -> None:
         super().__init__()
+        self.contrast = contrast
         self.filters, self.bias = self.kernel(height, 3, 1, filters)
 
     def call(self, x: tf.Tensor, turned: bool = False) -> tf.Tensor:
         height = self.filters.shape[0]
         copy = tf.reshape(tf.one_hot(height * 3 // 2, height * 3), (height, 3, 1, 1))
-        kernel = tf.concat([copy, self.filters], axis=-1)
+        filters = self.filters.value
+        if self.contrast:
+            filters = filters - tf.reduce_mean(filters, axis=(0, 1), keepdims=True)
+        kernel = tf.concat([copy, filters], axis=-1)
         return convolve(x, kernel, tf.pad(self.bias, [[1, 0]]), turned=turned)
 
 

@@ -33,6 +33,8 @@ class DenseNet(keras.Model):
         n_fft: int = 1024,
         hop: int = 128,
         bands: int = 64,
+        noise_floor: float = 0.0,
+        contrast_stem: bool = False,
         **keywords: Any,
     ) -> None:
         super().__init__(**keywords)
@@ -41,8 +43,9 @@ class DenseNet(keras.Model):
             | {"widths": list(widths), "stem_filters": stem_filters, "heads": heads}
             | {"squeeze_excite": squeeze_excite, "sample_rate": sample_rate}
             | {"n_fft": n_fft, "hop": hop, "bands": bands}
+            | {"noise_floor": noise_floor, "contrast_stem": contrast_stem}
         )
-        self.multilabel, self.sample_rate = multilabel, sample_rate
+        self.multilabel, self.sample_rate, self.noise_floor = multilabel, sample_rate, noise_floor
         self.mel = Mel(sample_rate, n_fft, hop, bands) if frontend == "logmel" else None
         self.wave_norm = BatchNorm(1)
         if self.mel:
@@ -53,7 +56,7 @@ class DenseNet(keras.Model):
             self.decibels = kapre.MagnitudeToDecibel()
             self.band_norm = BatchNorm(bands)
         height = 3 if self.mel else 1
-        self.stem = Stem(stem_filters, height)
+        self.stem = Stem(stem_filters, height, contrast=contrast_stem)
         inputs = [1 + stem_filters + sum(widths[:index]) for index in range(len(widths) + 1)]
         self.dense_modules = [
             DenseModule(channels, width, height, excite=squeeze_excite)
@@ -89,7 +92,8 @@ class DenseNet(keras.Model):
     def embed(self, front: tf.Tensor, training: bool = False, dtype: str = "float32") -> tf.Tensor:
         """The front end's output to one vector per clip, convolving in `dtype`."""
         if self.mel:
-            x = self.band_norm.call(self.decibels.call(front)[:, None], training)[:, 0, :, :, None]
+            levels = self.decibels.call(front + self.noise_floor)
+            x = self.band_norm.call(levels[:, None], training)[:, 0, :, :, None]
         else:
             x = front[:, None, :, None]
         # CPU kernels work along rows, and crawl on short ones: lay the longer axis that way.

@@ -11,12 +11,16 @@ import numpy as np
 import tensorflow as tf
 
 from earmark import hardware
+from earmark.data.split import Split
 from earmark.data.waves import Wave
 from earmark.densenet.model import DenseNet
+from earmark.training.ridge import Ridge
 from earmark.training.windows import loud, padded, window_starts
 
 LONGEST_SECONDS = 30
 SAMPLES_AT_ONCE = 2**19
+REFIT_PENALTY = 0.3
+SETTINGS = ("crop_samples", "inference", "refitted")
 Pieces = list[tuple[int, np.ndarray]]  # each with the number of its clip
 
 
@@ -25,10 +29,14 @@ class Scorer:
 
     `inference` "whole" gives the network the whole clip, up to 30 seconds at a time. "windows"
     gives it training-sized windows, half a window apart, and leaves out the near-silent ones.
+    A clip gets the mean of its pieces' scores or, once `refitted`, the score of their mean vector.
     """
 
-    def __init__(self, model: DenseNet, *, crop_samples: int, inference: str) -> None:
+    def __init__(
+        self, model: DenseNet, *, crop_samples: int, inference: str, refitted: bool = False
+    ) -> None:
         self.model, self.crop_samples, self.inference = model, crop_samples, inference
+        self.refitted = refitted
         length = crop_samples if inference == "windows" else None
         signature = [tf.TensorSpec((None, length), tf.float32)]
         self._run = tf.function(
@@ -61,7 +69,7 @@ class Scorer:
         yield from waiting.values()
 
     def outputs(self, waves: Iterable[Wave]) -> tuple[np.ndarray, np.ndarray]:
-        """Probabilities (clips, classes) and embeddings (clips, width): means over pieces."""
+        """Probabilities (clips, classes) and embeddings (clips, width)."""
         classes, width = self.model.heads.biases.shape[1], self.model.heads.kernels.shape[0]
         sums: dict[int, np.ndarray] = {}  # probabilities, embedding, and a count of pieces
 
@@ -79,7 +87,18 @@ class Scorer:
                 for clip, row in chain.from_iterable(pool.map(run, group)):
                     sums[clip] = sums.get(clip, 0) + row
         totals = np.reshape([sums[clip] for clip in sorted(sums)], (-1, classes + width + 1))
-        return totals[:, :classes] / totals[:, -1:], totals[:, classes:-1] / totals[:, -1:]
+        scores, embeddings = np.hsplit((totals[:, :-1] / totals[:, -1:]).astype("f"), [classes])
+        if self.refitted:
+            scores = self.model.heads.call(tf.constant(embeddings)).numpy()
+        return scores, embeddings
+
+    def refit(self, train: Split) -> None:
+        """Replace every head by a ridge regression on the whole, unmixed training clips."""
+        ridge = Ridge(self.outputs(train.waves())[1], REFIT_PENALTY)
+        fitted = ridge.classifier(train.targets, multilabel=train.multilabel)
+        heads, self.refitted = self.model.heads, True
+        heads.kernels.assign(np.broadcast_to(fitted.weights[:, None], heads.kernels.shape))
+        heads.biases.assign(np.broadcast_to(fitted.bias, heads.biases.shape))
 
     def __call__(self, waves: Iterable[Wave]) -> np.ndarray:
         return self.outputs(waves)[0]
@@ -87,7 +106,7 @@ class Scorer:
     def save(self, folder: Path) -> dict[str, Any]:
         """Write the model, and return what `Ensemble` needs to know."""
         self.model.save(folder / "model.keras")
-        return {"kind": "densenet", "crop_samples": self.crop_samples, "inference": self.inference}
+        return {"kind": "densenet"} | {name: getattr(self, name) for name in SETTINGS}
 
 
 class Ensemble:
@@ -99,8 +118,7 @@ class Ensemble:
         for folder, card in saved:
             model = keras.saving.load_model(folder / "model.keras", compile=False)
             if folder.parent not in scorers:
-                settings = {name: card[name] for name in ("crop_samples", "inference")}
-                scorers[folder.parent] = Scorer(model, **settings)
+                scorers[folder.parent] = Scorer(model, **{name: card[name] for name in SETTINGS})
             self.models.append((scorers[folder.parent], model.get_weights()))
 
     def _outputs(self, index: int, waves: Sequence[Wave]) -> tuple[np.ndarray, np.ndarray]:
