@@ -6,7 +6,7 @@ import time
 
 import numpy as np
 
-from benchmarks.common import dataset, earmark, real_sets, seconds, typical
+from benchmarks.common import dataset, real_sets, seconds, typical
 
 
 def _paper_batches(split, size):
@@ -79,11 +79,12 @@ def predict_earmark(work):
 
 
 def score_earmark(work):
-    """The whole command that trains the fold, from a cold cache. The analysis is not counted."""
-    run = ["run", "scratch", "--data", real_sets()[0], "--out", work / "out"]
-    run += ["--set", "only_folds=[1]"]
-    result = {"s": seconds(lambda: earmark(*run, "--train-only"))}
-    earmark(*run)
+    """Decoding, then every training notebook from starting its kernel to saving it."""
+    from earmark.sweep.run import run
+
+    fold = ("scratch", real_sets()[0], work / "out", ["only_folds=[1]"])
+    result = {"s": seconds(lambda: run(*fold, train_only=True))}
+    run(*fold)
     (blend,) = json.loads((work / "out/metrics.json").read_text())["blends"].values()
     result["accuracy"] = blend["accuracy"]
     (work / "target.json").write_text(json.dumps(result))

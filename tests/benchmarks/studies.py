@@ -15,7 +15,7 @@ from earmark.files import read_json
 from earmark.scoring import predictions
 
 HOME = Path("outputs/studies")
-SHORT = {"steps_per_clip": 1}  # a tenth of the scratch recipe's length
+SHORT = {"steps_per_clip": 1, "members.fine": "null"}  # one network, at a quarter of its length
 
 
 def run(recipe, data, out, changes):
@@ -33,8 +33,9 @@ def ablation(data, name):
     truth = dataset(data).train["label"]
     without = {"nothing": {}, "mixup": {"mixup_alpha": 0}, "heads": {"heads": 1}}
     without |= {"gates": {"squeeze_excite": "false"}, "balance": {"balanced": "false"}}
+    without |= {"muon": {"optimiser": "adam"}, "refit": {"refit_heads": "false"}}
     for part, change in without.items():
-        out = run("scratch", data, f"{name}-without-{part}", SHORT | change)
+        out = run("scratch", data, f"{name}-scratch" + f"-without-{part}" * bool(change), SHORT | change)
         print(name, "without", part, accuracy(out, truth), flush=True)
 
 
@@ -58,10 +59,11 @@ def with_noise(data, folder, seed):
 def noise(data, name, recipes=("quick", "scratch")):
     """Three draws of wrong labels for quick, and one for the slower scratch."""
     plain = {"vet_labels": "false"}
-    methods = {"plain": plain, "vetted": {}, "mask": plain | {"mask_ratio": 0.8}}
+    masked = {"mask_ratio": 0.8, "refit_heads": "false"}  # a refit would learn what was masked
+    methods = {"plain": plain, "vetted": {}, "mask": plain | masked}
     for recipe in recipes:
         length, seeds = ({}, range(3)) if recipe == "quick" else (SHORT, range(1))
-        clean = run(recipe, data, f"{name}-{recipe}-clean", length)
+        clean = run(recipe, data, f"{name}-{recipe}", length)
         print(name, recipe, "clean", accuracy(clean, dataset(data).train["label"]), flush=True)
         for seed, method in product(seeds, list(methods)[: 2 if recipe == "quick" else 3]):
             noisy = HOME / "data" / f"{name}-noisy-{seed}"
