@@ -21,7 +21,7 @@ members:
     mask_ratio: null
     vet_labels: true
     steps: 100000
-    steps_per_clip: 4
+    steps_per_clip: 5.5
     optimiser: muon
     learning_rate: 0.003
     weight_decay: 0.2
