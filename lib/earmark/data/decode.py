@@ -35,7 +35,7 @@ class Block(NamedTuple):
 
 
 def _open(path: Path) -> av.container.InputContainer:
-    return av.open(f"file:{path.absolute()}", metadata_errors="ignore")
+    return av.open(f"file:{path.absolute()}")
 
 
 def stated_seconds(path: Path) -> float:
