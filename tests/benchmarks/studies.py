@@ -35,7 +35,9 @@ def ablation(data, name):
     without |= {"gates": {"squeeze_excite": "false"}, "balance": {"balanced": "false"}}
     without |= {"muon": {"optimiser": "adam"}, "refit": {"refit_heads": "false"}}
     for part, change in without.items():
-        out = run("scratch", data, f"{name}-scratch" + f"-without-{part}" * bool(change), SHORT | change)
+        out = run(
+            "scratch", data, f"{name}-scratch" + f"-without-{part}" * bool(change), SHORT | change
+        )
         print(name, "without", part, accuracy(out, truth), flush=True)
 
 
