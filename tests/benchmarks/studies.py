@@ -15,7 +15,7 @@ from earmark.files import read_json
 from earmark.scoring import predictions
 
 HOME = Path("outputs/studies")
-SHORT = {"steps_per_clip": 1, "members.fine": "null"}  # one network, at a quarter of its length
+SHORT = {"steps_per_clip": 1, "members.fine": "null"}  # one network, at about a fifth of its length
 
 
 def run(recipe, data, out, changes):

@@ -1,6 +1,7 @@
 """Starting TensorFlow quietly, with its share of the machine."""
 
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -25,6 +26,8 @@ def _muted_native_logs() -> Iterator[None]:
 def start() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ["KERAS_BACKEND"] = "tensorflow"
+    if platform.machine() == "x86_64":  # TensorFlow leaves its faster kernels off on older CPUs
+        os.environ.setdefault("TF_ENABLE_ONEDNN_OPTS", "1")
     hardware.keep_freed_memory()
     with _muted_native_logs():
         import tensorflow as tf
