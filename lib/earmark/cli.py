@@ -96,7 +96,7 @@ def predict(
 
 @app.command()
 def score(submission: Path, truth: Path) -> None:
-    """Score a submission as Kaggle does: MAP@3, or lwlrap for several labels per clip."""
+    """Score a submission as Kaggle does. That is MAP@3, or lwlrap for several labels per clip."""
     from earmark.scoring.submission import score_file
     from earmark.terminal import print_table
 
@@ -105,7 +105,7 @@ def score(submission: Path, truth: Path) -> None:
 
 @app.command()
 def compare(outs: Annotated[list[Path], typer.Argument(help="Finished experiments.")]) -> None:
-    """Set experiments side by side: what differs, and whether it matters."""
+    """Set experiments side by side. Shows what differs, and whether it matters."""
     from earmark.commands.compare import compare
 
     compare(outs)

@@ -125,4 +125,7 @@ def leaderboard(out: Path) -> pd.DataFrame:
 
 def caption(out: Path) -> str:
     saved = read_json(out / "metrics.json")
-    return f"Out-of-fold scores on {saved['scored_on']}; low and high bound a 95% interval."
+    return (
+        f"Out-of-fold scores on {saved['scored_on']}; low and high bound a 95% interval. "
+        "Time is training, summed over folds."
+    )
