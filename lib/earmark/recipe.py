@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from earmark import shipped
@@ -27,6 +27,11 @@ MEMBER_KEYS = ("notebook", "sample_rate", "pretrain")
 Tree = dict[str, Any]
 
 
+def _listed(value: Any) -> list[Any]:
+    values = value if isinstance(value, list) else [value]
+    return [item for at, item in enumerate(values) if item not in values[:at]]
+
+
 class BlendSpec(Settings):
     """`weights` by member, with all of them equal if it is empty."""
 
@@ -41,7 +46,7 @@ class Top(Settings):
     description: str = ""
     seed: Index | Annotated[list[Index], Field(min_length=1)] = 0
     folds: Annotated[int, Field(ge=2, le=100)] = 5
-    only_folds: list[Index] = []
+    only_folds: Annotated[list[Index], BeforeValidator(_listed)] = []
     data: DataOptions = DataOptions()
     members: dict[str, Tree | None] = {}
     blends: dict[str, BlendSpec | None] = {}
@@ -78,7 +83,7 @@ class Recipe:
             is_path = key in (*PATH_KEYS, "trunk", "notebook") and os.path.isabs(str(tree))
             return os.path.relpath(Path(tree).resolve(), home.resolve()) if is_path else tree
 
-        members: Tree = {}
+        members: Tree = dict.fromkeys(self.top.members)  # a blend may name one that is dropped
         for name, spec in self.members.items():
             members[name] = {
                 "notebook": spec.notebook_name,
@@ -146,7 +151,10 @@ def _read_tree(path: Path, above: tuple[Path, ...]) -> Tree:
         if other in (*above, path):
             raise EarmarkError(f"members_from: {name} leads back to {other.name}.")
         inherited |= _top(_read_tree(other, (*above, path))).members
-    for name, own in _top(tree).members.items():
+    members = _top(tree).members
+    if inherited:
+        _require_known("members.", [name for name in members if members[name] is None], inherited)
+    for name, own in members.items():
         inherited[name] = None if own is None else (inherited.get(name) or {}) | own
     return tree | {"members": inherited}
 
@@ -232,6 +240,9 @@ def _apply(tree: Tree, change: str, near: Path) -> None:
         value = _near(value, Path.cwd())
     *above, last = key.split(".")
     members = {name: given for name, given in tree["members"].items() if given is not None}
+    _require_known("", above[:1], [*members, *Top.model_fields])
+    if above == ["members"] and value is None:
+        _require_known("members.", [last], tree["members"])
     if above or last in Top.model_fields:
         for part in ["members", *above] if above and above[0] in members else above:
             if tree is not None and tree.get(part) is None:
@@ -256,8 +267,3 @@ def _near(path: str | None, folder: Path) -> Any:
     """A path as it lies from `folder`, if there is such a file; otherwise as it was written."""
     found = folder / Path(path).expanduser() if path else None
     return str(found.absolute()) if found and found.exists() else path
-
-
-def _listed(value: Any) -> list[Any]:
-    values = value if isinstance(value, list) else [value]
-    return [item for at, item in enumerate(values) if item not in values[:at]]

@@ -13,8 +13,10 @@ import soundfile
 from helpers import assert_clean, earmark, outputs_of, rows_of
 
 import earmark as library
+from earmark.commands.compare import parameter_differences
 from earmark.data.published import locate
 from earmark.files import read_json
+from earmark.recipe import load_recipe
 
 SMALL = [
     "folds=2",
@@ -134,6 +136,16 @@ def test_a_new_blend_weight_retrains_nothing(out, tmp_path):
         and "more than noise" in compared
         and "steps" not in compared
     )
+
+
+def test_a_dropped_member_is_one_difference(out, tmp_path):
+    copy = shutil.copytree(out, tmp_path / "copy")
+    dropped = load_recipe(str(copy / "params.yaml"), ["members.waveform=null"])
+    (copy / "params.yaml").write_text(dropped.resolved(copy))
+    differing = parameter_differences({"all": out, "fewer": copy})
+    assert differing.to_dict("index") == {
+        "members.waveform": {"all": "02_train_densenet", "fewer": "-"}
+    }
 
 
 PROBE = """<iframe src="{page}" width=1000 onload="probe(this.contentDocument)"></iframe><script>

@@ -30,6 +30,8 @@ def test_a_resolved_recipe_is_the_same_recipe(tmp_path, name):
         ("members.logmel.mixup_a=0", "members.logmel.mixup_a. Did you mean 'mixup_alpha'"),
         ("data.colums.label=x", "data.colums. Did you mean 'columns'"),
         ("blends.paper.weights.logmell=1", "Did you mean 'logmel'"),
+        ("members.logmell=null", "Unknown key members.logmell. Did you mean 'logmel'"),
+        ("waveform-16000.steps=5", "Unknown key waveform-16000. Did you mean 'waveform'"),
         ("steps=many", "members.logmel.steps: should be a valid integer"),
         ("steps=true", "members.logmel.steps: should be a number"),
         ("steps=0", "greater than or equal to 1"),
@@ -42,6 +44,14 @@ def test_a_resolved_recipe_is_the_same_recipe(tmp_path, name):
 def test_mistakes_are_named(change, message):
     with pytest.raises(EarmarkError, match=re.escape(message)):
         load_recipe("demo", [change])
+
+
+def test_a_saved_recipe_opens_when_a_blend_names_a_dropped_member(tmp_path):
+    recipe = load_recipe("jeong2018", ["members.waveform=null", "only_folds=2"])
+    (tmp_path / "params.yaml").write_text(recipe.resolved(tmp_path))
+    saved = load_recipe(str(tmp_path / "params.yaml"))
+    assert (list(saved.members), saved.top.only_folds) == (["logmel"], [2])
+    assert saved.blends == recipe.blends
 
 
 def test_a_bare_key_reaches_every_member_and_its_pretraining():
@@ -62,6 +72,7 @@ def test_a_bare_key_reaches_every_member_and_its_pretraining():
         ("folds: 2\nfolds: 3", "line 2.*duplicate"),
         ("members:\n\ta: 1", "line 2"),
         ("", "keys and values"),
+        ("members_from: [scratch]\nmembers: {corse: null}", "Did you mean 'coarse'"),
         ("members: {../x: {notebook: 02_train_densenet}}", "use letters"),
     ],
 )

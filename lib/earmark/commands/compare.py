@@ -49,10 +49,14 @@ def parameter_differences(experiments: dict[str, Path]) -> pd.DataFrame:
         else {"members": {}}
         for name, out in experiments.items()
     }
-    shared = set.intersection(*(set(recipe["members"]) for recipe in recipes.values()))
+    trained = {
+        name: {member: settings for member, settings in recipe["members"].items() if settings}
+        for name, recipe in recipes.items()
+    }
+    shared = set.intersection(*map(set, trained.values()))
     for name, recipe in recipes.items():
         recipe["members"] = {
-            k: v if k in shared else v["notebook"] for k, v in recipe["members"].items()
+            k: v if k in shared else v["notebook"] for k, v in trained[name].items()
         }
         recipe |= {
             "description": "",
