@@ -105,7 +105,7 @@ TOY_CODE = """import os, sys, time
 import numpy as np
 from earmark.experiment import open_experiment
 from earmark.fold import open_fold
-from earmark.scoring.odds import probabilities
+from earmark.runtime.odds import probabilities
 from earmark.training import loop
 from earmark.training.batches import batches, draw_rows
 from earmark.training.schedule import Schedule

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from earmark import shipped
 from earmark.experiment import Experiment, by_hand, open_experiment
-from earmark.members import Member, gather
+from earmark.scoring.members import Member, gather
+from earmark.system import shipped
 
 
 @dataclass(frozen=True)

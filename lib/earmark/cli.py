@@ -42,7 +42,7 @@ def run(
     ] = None,
 ) -> None:
     """Train, analyse and blend. Finished work is skipped."""
-    from earmark.sweep.run import run
+    from earmark.runner.run import run
 
     try:
         run(recipe, data, out, changes or [], jobs=jobs, dry_run=dry_run, scheduler=scheduler)
@@ -98,7 +98,7 @@ def predict(
 def score(submission: Path, truth: Path) -> None:
     """Score a submission as Kaggle does. That is MAP@3, or lwlrap for several labels per clip."""
     from earmark.scoring.submission import score_file
-    from earmark.terminal import print_table
+    from earmark.system.terminal import print_table
 
     print_table(score_file(submission, truth))
 
@@ -118,7 +118,7 @@ def cache(
     ] = False,
 ) -> None:
     """Show where the cache is and how large."""
-    from earmark.commands.cache import show
+    from earmark.commands.disk_usage import show
 
     show(clear=clear)
 
@@ -126,7 +126,7 @@ def cache(
 @app.command()
 def init(folder: Path) -> None:
     """Copy the notebooks and recipes into a folder, to edit. `run` prefers them from there."""
-    from earmark.shipped import copy_to
+    from earmark.system.shipped import copy_to
 
     written, kept = copy_to(folder)
     print(
@@ -143,7 +143,7 @@ def main() -> None:
     try:
         app()
     except (EarmarkError, OSError, MemoryError) as error:
-        from earmark.terminal import printable
+        from earmark.system.terminal import printable
 
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         text = f"The disk is full. {error}" if full else str(error) or "Out of memory."

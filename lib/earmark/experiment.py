@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from earmark import shipped
 from earmark.data.dataset import Dataset
-from earmark.out import RECIPE, STEP_VARIABLE
+from earmark.data.published import data_name
 from earmark.parameters import parameters_in
-from earmark.provenance import provenance
+from earmark.store.out import RECIPE, STEP_VARIABLE
+from earmark.store.provenance import provenance
+from earmark.system import shipped
 
 
 @dataclass(frozen=True)
@@ -30,11 +31,6 @@ class Experiment:
 def by_hand() -> bool:
     """Whether a person runs this notebook, in Jupyter or with papermill, and not the runner."""
     return STEP_VARIABLE not in os.environ
-
-
-def data_name(data: str) -> str:
-    place = Path(data).expanduser().resolve()
-    return (place.parent if place.is_file() else place).name
 
 
 def open_experiment(out: str, data: str, *, notebook: dict[str, Any]) -> Experiment:

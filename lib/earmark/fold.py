@@ -10,17 +10,16 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
-from earmark.data.folds import deal
+from earmark.data.partition import assign_folds
 from earmark.data.split import Split
 from earmark.errors import EarmarkError
 from earmark.experiment import Experiment, by_hand
-from earmark.files import write_json, write_text
-from earmark.members import MODEL_CARD, PROVENANCE, fold_folder, table_name
-from earmark.out import set_aside
 from earmark.parameters import safe_name
 from earmark.scoring import predictions
 from earmark.scoring.metrics import oof_scores
-from earmark.training.loop import CHECKPOINT, History
+from earmark.store.out import CHECKPOINT, MODEL_CARD, PROVENANCE, fold_folder, set_aside, table_name
+from earmark.system.files import write_json, write_text
+from earmark.training.loop import History
 
 
 class Saveable(Protocol):
@@ -164,7 +163,9 @@ def validation_slice(train: Split, share: float) -> tuple[Split, Split | None]:
     """
     if not share:
         return train, None
-    chosen = deal(train.targets, train.verified, train.sources, max(round(1 / share), 2)) == 1
+    chosen = (
+        assign_folds(train.targets, train.verified, train.sources, max(round(1 / share), 2)) == 1
+    )
     emptied = train.targets[~chosen].sum(axis=0) == 0
     chosen &= ~np.isin(train.sources, train.sources[train.targets[:, emptied].any(axis=1)])
     if not chosen.any():

@@ -3,12 +3,12 @@
 from pathlib import Path
 
 from earmark.data.dataset import Dataset
-from earmark.data.folder import EXPERIMENT_MARKER
 from earmark.data.options import DataOptions
 from earmark.data.reading import read_dataset, read_layout
 from earmark.errors import EarmarkError
-from earmark.out import RECIPE, claimed, require_usable
-from earmark.terminal import console
+from earmark.runtime.listing import EXPERIMENT_MARKER
+from earmark.store.out import RECIPE, claimed, require_usable
+from earmark.system.terminal import console
 
 
 def prepare(out: Path, data: str) -> None:
@@ -28,7 +28,7 @@ def prepare(out: Path, data: str) -> None:
 
 def train_demo_members(out: Path) -> None:
     """Give an analysis notebook that was opened on its own two quick members to look at."""
-    from earmark.sweep.run import run
+    from earmark.runner.run import run
 
     print("No members were named, so two small ones are trained on the demo data (once).")
     with console.capture():

@@ -9,9 +9,9 @@ import sys
 import tempfile
 from pathlib import Path
 
-from earmark import hardware
 from earmark.errors import nearest
-from earmark.files import read_json, write_json
+from earmark.system import hardware
+from earmark.system.files import read_json, write_json
 
 RESULTS = Path("outputs/bench.json")
 CASES = {  # the module, the prefix of its two functions, and their arguments

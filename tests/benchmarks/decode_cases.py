@@ -4,7 +4,7 @@ import shutil
 import statistics
 
 from benchmarks.common import real_sets, seconds, typical
-from earmark.data.folder import Folder
+from earmark.data.ingest.folder import Folder
 from earmark.data.published import locate
 
 RATES = (16000, 32000, 44100)

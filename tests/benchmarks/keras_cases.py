@@ -57,7 +57,7 @@ def _mixed_lengths():
 
 def predict_baseline(work):
     from benchmarks.literal import FULL_SIZE, literal
-    from earmark.training.windows import padded
+    from earmark.runtime.windows import padded
 
     model, _ = literal("logmel", classes=41, **FULL_SIZE["logmel"])
     clips = [padded(wave.normalised(), 64000)[None, :, None] for wave in _mixed_lengths().waves()]
@@ -80,7 +80,7 @@ def predict_earmark(work):
 
 def score_earmark(work):
     """Decoding, then every training notebook from starting its kernel to saving it."""
-    from earmark.sweep.run import run
+    from earmark.runner.run import run
 
     fold = ("scratch", real_sets()[0], work / "out", ["only_folds=[1]"])
     result = {"s": seconds(lambda: run(*fold, train_only=True))}
@@ -94,7 +94,7 @@ def score_earmark(work):
 def score_baseline(work):
     """The paper's recipe until it first matches. Making batches and scoring are not counted."""
     from benchmarks.literal import FULL_SIZE, literal
-    from earmark.training.windows import padded
+    from earmark.runtime.windows import padded
 
     target = json.loads((work / "target.json").read_text())["accuracy"]
     data = dataset(real_sets()[0], 32000)

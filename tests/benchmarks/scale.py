@@ -15,13 +15,13 @@ import numpy as np
 import pandas as pd
 import psutil
 
-from earmark.data import sounds
+from earmark.data import synth
 from earmark.data.demo import write_wav
 
 
 def generate(tables, folder, share):
-    random, kinds = np.random.default_rng(0), sounds.TARGET + sounds.SOURCE
-    t = np.arange(40 * sounds.RATE) / sounds.RATE
+    random, kinds = np.random.default_rng(0), synth.TARGET + synth.SOURCE
+    t = np.arange(40 * synth.RATE) / synth.RATE
     beds = [
         (bed / np.abs(bed).max()).astype(np.float32) for bed in (kind(t, random) for kind in kinds)
     ]
@@ -35,7 +35,7 @@ def generate(tables, folder, share):
         rows.to_csv(folder / name, index=False)
         for fname, kind in zip(rows["fname"], pd.factorize(rows["label"])[0], strict=True):
             length = int(np.clip(random.exponential(mean), 0.3, 30) * 50) * 882
-            clip = beds[kind % len(beds)][random.integers(10 * sounds.RATE) :][:length]
+            clip = beds[kind % len(beds)][random.integers(10 * synth.RATE) :][:length]
             write_wav(folder / audio / fname, clip * np.float32(random.uniform(0.2, 0.9)))
     rows[["fname"]].assign(label="a b c").to_csv(folder / "sample_submission.csv", index=False)
 

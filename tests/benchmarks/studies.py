@@ -10,9 +10,9 @@ import pandas as pd
 
 from benchmarks.common import dataset, earmark, real_sets
 from earmark.data.demo import write_wav
-from earmark.data.tables import write_table
-from earmark.files import read_json
+from earmark.data.ingest.tables import write_table
 from earmark.scoring import predictions
+from earmark.system.files import read_json
 
 HOME = Path("outputs/studies")
 SHORT = {"steps_per_clip": 1, "members.fine": "null"}  # one network, at about a fifth of its length

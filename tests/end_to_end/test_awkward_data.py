@@ -10,7 +10,7 @@ from helpers import assert_clean, earmark, rows_of, tone, tones, write_rows
 
 from earmark.data import labels
 from earmark.data.demo import write_wav
-from earmark.files import read_json
+from earmark.system.files import read_json
 
 NASTY = ["<img src=x onerror=alert(1)>", "$\\bad{$ **é** 犬", "=1+1 ../'\"[red]"]
 BOTH = """folds: 2

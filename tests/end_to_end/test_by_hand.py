@@ -9,7 +9,7 @@ import sysconfig
 import pytest
 from helpers import ROOT, assert_clean, earmark, rows_of, tones
 
-from earmark.files import read_json
+from earmark.system.files import read_json
 
 
 def papermill(name, folder, **parameters):

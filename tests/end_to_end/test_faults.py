@@ -11,7 +11,7 @@ import psutil
 import pytest
 from helpers import EARMARK, TOY_CODE, earmark, tones, toy_recipe, until
 
-from earmark.files import read_json
+from earmark.system.files import read_json
 
 SLOW = ["--set", "steps=60", "--set", "pause=0.03"]
 

@@ -15,8 +15,8 @@ from helpers import assert_clean, earmark, outputs_of, rows_of
 import earmark as library
 from earmark.commands.compare import parameter_differences
 from earmark.data.published import locate
-from earmark.files import read_json
-from earmark.recipe import load_recipe
+from earmark.runner.recipe import load_recipe
+from earmark.system.files import read_json
 
 SMALL = [
     "folds=2",

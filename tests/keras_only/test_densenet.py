@@ -15,7 +15,7 @@ from earmark.densenet.loss import cross_entropy, mask
 from earmark.densenet.model import densenet, parameter_count
 from earmark.densenet.optimiser import orthogonalised
 from earmark.densenet.predict import Ensemble, Scorer
-from earmark.recipe import load_recipe
+from earmark.runner.recipe import load_recipe
 from earmark.training.batches import Batch
 
 SMALL = {

@@ -11,11 +11,11 @@ import soundfile
 from helpers import EARMARK, clips, read, tone, tones, write_rows
 
 from earmark.data import cache, findings
-from earmark.data.decode import blocks
 from earmark.data.demo import write_wav
 from earmark.data.survey import survey
 from earmark.data.waves import hear, wave_kind
 from earmark.errors import EarmarkError
+from earmark.runtime.decode import blocks
 
 WRITTEN = [
     ("WAV", s)

@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from helpers import read, rows_of, tones
 
+from earmark.runtime.odds import probabilities
 from earmark.scoring import audit, blend, predictions
 from earmark.scoring.metrics import Truth
-from earmark.scoring.odds import probabilities
 
 
 @pytest.fixture(scope="module")

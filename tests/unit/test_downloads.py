@@ -10,8 +10,8 @@ import pytest
 from helpers import clips, read, write_rows
 
 from earmark.data import published
-from earmark.downloads import unpack
 from earmark.errors import EarmarkError
+from earmark.system.downloads import unpack
 from earmark.transfer import weights
 
 

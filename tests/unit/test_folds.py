@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from helpers import clips, read, tones, write_rows
 
-from earmark.data import findings, folds
+from earmark.data import findings, partition
 from earmark.data.reading import as_source
 from earmark.errors import EarmarkError
 from earmark.experiment import Experiment
@@ -15,7 +15,7 @@ from earmark.fold import Fold, validation_slice
 def test_dealing_is_even_by_label_and_verification(seed):
     random = np.random.default_rng(seed)
     labels, verified = random.choice(4, 203, p=[0.7, 0.2, 0.08, 0.02]), random.random(203) < 0.4
-    dealt = folds.deal(np.eye(4)[labels], verified, range(203), 5)
+    dealt = partition.assign_folds(np.eye(4)[labels], verified, range(203), 5)
     for label in range(4):
         for rows in (labels == label, (labels == label) & verified):
             assert np.ptp(np.bincount(dealt[rows], minlength=6)[1:]) <= 1
@@ -28,7 +28,7 @@ def test_sources_stay_together_and_several_labels_spread(seed):
         (random.random((500, 6)) < [0.5, 0.3, 0.2, 0.1, 0.05, 0.03]) * 1.0,
         random.integers(300, size=500),
     )
-    dealt = folds.deal(targets, np.ones(500, bool), groups, 5)
+    dealt = partition.assign_folds(targets, np.ones(500, bool), groups, 5)
     assert all(len(set(dealt[groups == group])) == 1 for group in set(groups))
     shares = np.array([targets[dealt == fold].sum(axis=0) for fold in range(1, 6)]) / targets.sum(
         axis=0
@@ -37,7 +37,7 @@ def test_sources_stay_together_and_several_labels_spread(seed):
 
 
 def test_sources_are_linked_through_either_key():
-    assert folds.sources(["a", "a", "", "", "b"], ["1", "2", "2", "3", "4"]).tolist() == [
+    assert partition.sources(["a", "a", "", "", "b"], ["1", "2", "2", "3", "4"]).tolist() == [
         0,
         0,
         0,

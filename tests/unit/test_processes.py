@@ -5,7 +5,7 @@ import psutil
 import pytest
 from helpers import until
 
-from earmark.processes import TASKS_WORTH_PROCESSES, spread
+from earmark.system.processes import TASKS_WORTH_PROCESSES, spread
 
 
 @pytest.mark.parametrize("threads", [1, 3])

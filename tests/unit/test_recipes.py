@@ -4,12 +4,12 @@ import shutil
 import pytest
 from helpers import ROOT, TOY_CODE, toy_recipe
 
-from earmark import hardware
 from earmark.errors import EarmarkError
-from earmark.recipe import load_recipe
-from earmark.sweep import notebook_file
-from earmark.sweep.notebook_file import read_notebook
-from earmark.sweep.pools import share_out
+from earmark.runner import notebook_file
+from earmark.runner.notebook_file import read_notebook
+from earmark.runner.pools import share_out
+from earmark.runner.recipe import load_recipe
+from earmark.system import hardware
 
 SHIPPED = sorted(path.stem for path in (ROOT / "params").glob("*.yaml"))
 
@@ -100,10 +100,10 @@ def test_only_training_code_is_in_a_trainings_key(tmp_path):
     [
         ("densenet/ops.py", True),
         ("training/batches.py", True),
-        ("data/decode.py", True),
+        ("runtime/decode.py", True),
         ("display/training.py", False),
         ("transfer/vgg.py", False),
-        ("report/index.py", False),
+        ("runner/report/index.py", False),
     ],
 )
 def test_which_modules_a_densenet_depends_on(tmp_path, monkeypatch, module, retrains):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from helpers import read, tones
 
-from earmark.data.decode import Block
+from earmark.runtime.decode import Block
 from earmark.tagging import timeline
 
 

@@ -6,10 +6,11 @@ import pytest
 from helpers import read, tones
 from sklearn.linear_model import Ridge as SkRidge
 
+from earmark.data.mel import Mel
 from earmark.errors import EarmarkError
-from earmark.training import loop, vetting, windows
+from earmark.runtime import windows
+from earmark.training import loop, vetting
 from earmark.training.batches import Batch, batches, draw_rows, loud_crop, random_crop, wave_crops
-from earmark.training.mel import Mel
 from earmark.training.ridge import Ridge
 from earmark.training.schedule import Schedule
 from earmark.training.spectrum_crops import spectrum_crops

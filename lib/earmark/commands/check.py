@@ -6,9 +6,9 @@ from pathlib import Path
 from earmark.data.findings import remarks, summary
 from earmark.data.reading import read_dataset, read_layout
 from earmark.errors import EarmarkError
-from earmark.recipe import data_settings
-from earmark.sweep.progress import listening
-from earmark.terminal import console, print_facts, printable
+from earmark.runner.progress import listening
+from earmark.runner.recipe import data_settings
+from earmark.system.terminal import console, print_facts, printable
 
 
 def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:

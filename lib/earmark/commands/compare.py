@@ -7,11 +7,11 @@ import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.errors import EarmarkError
-from earmark.out import RECIPE
-from earmark.recipe import read_yaml
+from earmark.runner.recipe import read_yaml
 from earmark.scoring import predictions
 from earmark.scoring.metrics import Truth
-from earmark.terminal import console, print_table
+from earmark.store.out import RECIPE
+from earmark.system.terminal import console, print_table
 
 
 def compare(outs: list[Path]) -> None:

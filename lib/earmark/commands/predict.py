@@ -8,12 +8,12 @@ from typing import Any
 import pandas as pd
 
 from earmark.errors import EarmarkError
-from earmark.files import write_text
 from earmark.scoring import predictions
+from earmark.system.files import write_text
+from earmark.system.terminal import console, printable
 from earmark.tagging import timeline
 from earmark.tagging.inputs import named
 from earmark.tagging.tagger import Tagger
-from earmark.terminal import console, printable
 
 
 def whole_clips(out: Path, audio: list[Path], member: str | None, csv: Path | None) -> None:
@@ -75,7 +75,7 @@ def over_time(
 
 def _require_harmless(audio: list[Path], *outputs: Path | None) -> None:
     """`--csv *.wav` makes the first recording the output."""
-    from earmark.data.folder import is_audio
+    from earmark.data.ingest.folder import is_audio
 
     for path in filter(None, outputs):
         if is_audio(path.name) or path in audio:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from earmark.files import cache_folder, whole
+from earmark.system.files import atomic_write, cache_folder
 
 HEADER = struct.Struct("<I4sQQd")  # CRC-32 of all that follows; dtype; rows; columns; scale
 
@@ -34,7 +34,7 @@ def save(path: Path, entry: Entry) -> None:
     values = np.ascontiguousarray(entry.values)
     columns = values.shape[1] if values.ndim == 2 else 0
     facts = HEADER.pack(0, values.dtype.str.encode(), len(values), columns, entry.scale)[4:]
-    with whole(path) as scratch, scratch.open("wb") as file:
+    with atomic_write(path) as scratch, scratch.open("wb") as file:
         file.write(struct.pack("<I", zlib.crc32(values.data, zlib.crc32(facts))) + facts)
         file.write(values.data)
 

@@ -6,8 +6,8 @@ from pathlib import Path
 
 from earmark.data import labels
 from earmark.data.dataset import Dataset
+from earmark.data.ingest.tables import header_with, read_table, undefused
 from earmark.data.options import DataOptions
-from earmark.data.tables import header_with, read_table, undefused
 from earmark.errors import EarmarkError, nearest, some
 
 

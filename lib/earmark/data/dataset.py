@@ -9,12 +9,12 @@ import numpy as np
 import pandas as pd
 
 from earmark.data import labels
-from earmark.data.folder import EXPERIMENT_MARKER
 from earmark.data.split import Split
 from earmark.errors import EarmarkError
-from earmark.files import digest, read_json, write_json, write_text
+from earmark.runtime.listing import EXPERIMENT_MARKER
+from earmark.system.files import digest, read_json, write_json, write_text
 
-FORMAT = 1
+FORMAT = 2
 COLUMNS = {
     "fname": str,
     "label": str,
@@ -48,6 +48,8 @@ class Dataset:
     submission_header: list[str]
     left_out: dict[str, str]
     notes: list[str]
+    level: str = "peak"  # how clips are scaled; format 1 had only this way
+    metric: str = ""  # the recipe's choice; empty for the one that suits the data
 
     @cached_property
     def train(self) -> pd.DataFrame:
@@ -67,7 +69,8 @@ class Dataset:
         shaping = ["fname", "label", "fold", "verified", "source", "correction", "excluded"]
         train = self.train[[*shaping, "audio_id"]].to_csv(index=False)
         test = self.test[["fname", "audio_id"]].to_csv(index=False)
-        return digest(train, test, self.classes, self.multilabel)
+        chosen = [setting for setting in (self.level, self.metric) if setting not in ("peak", "")]
+        return digest(train, test, self.classes, self.multilabel, *chosen)
 
     @cached_property
     def learnable(self) -> pd.Index:
@@ -89,6 +92,7 @@ class Dataset:
             targets=self.targets(rows["label"].where(rows["split"] == "train", "")),
             verified=rows["verified"].to_numpy(bool),
             rate=rate,
+            level=self.level,
             multilabel=self.multilabel,
         )
 

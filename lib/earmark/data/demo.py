@@ -5,26 +5,26 @@ from pathlib import Path
 
 import numpy as np
 
-from earmark.data import sounds
-from earmark.data.tables import write_table
+from earmark.data import synth
+from earmark.data.ingest.tables import write_table
 
 TRAIN_PER_CLASS, TEST_PER_CLASS = 30, 12
 UNVERIFIED, WRONG_AMONG_UNVERIFIED = 0.5, 0.15
 
 
-def write_wav(path: Path, samples: np.ndarray, rate: int = sounds.RATE) -> None:
+def write_wav(path: Path, samples: np.ndarray, rate: int = synth.RATE) -> None:
     path.parent.mkdir(parents=True, exist_ok=True)
     with wave.open(str(path), "wb") as file:
         file.setparams((1, 2, rate, 0, "NONE", ""))
         file.writeframes((samples * 32767).astype("<i2").tobytes())
 
 
-def recording(sound: sounds.Sound, others: list[sounds.Sound], random: sounds.Random) -> np.ndarray:
+def recording(sound: synth.Sound, others: list[synth.Sound], random: synth.Random) -> np.ndarray:
     """The sound as a poor microphone might catch it: in noise, often with another behind it."""
-    t = np.arange(int(sounds.RATE * np.exp(random.uniform(np.log(0.5), np.log(2.9))))) / sounds.RATE
+    t = np.arange(int(synth.RATE * np.exp(random.uniform(np.log(0.5), np.log(2.9))))) / synth.RATE
     voice = sound(t, random)
     mix = voice / voice.std()
-    mix += sounds.noise(t, random, random.uniform(200, 4000), 3) * 10 ** (
+    mix += synth.noise(t, random, random.uniform(200, 4000), 3) * 10 ** (
         -random.uniform(-5, 15) / 20
     )
     if random.random() < 0.7:
@@ -36,7 +36,7 @@ def recording(sound: sounds.Sound, others: list[sounds.Sound], random: sounds.Ra
 def write(folder: Path, *, source: bool = False) -> None:
     """Write the demo, or with `source`, a corpus of other classes to pretrain on."""
     random = np.random.default_rng(int(source))
-    kinds = sounds.SOURCE if source else sounds.TARGET
+    kinds = synth.SOURCE if source else synth.TARGET
     classes = [kind.__name__.capitalize() for kind in kinds]
 
     def clips(subfolder: str, per_class: int) -> list[tuple[str, int]]:

@@ -1,5 +1,7 @@
 """What a recipe may say about reading the data. Nothing needs saying for the usual layouts."""
 
+from typing import Literal
+
 from pydantic import BaseModel, ConfigDict, Field
 
 
@@ -22,6 +24,7 @@ class Columns(Settings):
 class DataOptions(Settings):
     columns: Columns = Field(default_factory=Columns)
     multilabel: bool | None = None
+    level: Literal["robust", "recorded"] = "robust"
     noisy: bool = False
     corrections: str | None = None
     exclusions: str | None = None

@@ -8,10 +8,10 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from earmark.data import demo, sounds
-from earmark.downloads import download, unpack
+from earmark.data import demo, synth
 from earmark.errors import EarmarkError, some
-from earmark.files import cache_folder, code_digest
+from earmark.system.downloads import download, unpack
+from earmark.system.files import cache_folder, code_digest
 
 ZENODO = "https://zenodo.org/records/2552860/files/{}?download=1"
 FSDKAGGLE2018 = {
@@ -24,6 +24,11 @@ ESC50_TABLE_MD5, ESC50_CLIPS = "54a0d0055a10bb7df84ad340a148722e", 2000
 NAMES = ("demo", "demo-source", "fsdkaggle2018", "esc50", "esc10")
 
 
+def data_name(data: str) -> str:
+    place = Path(data).expanduser().resolve()
+    return (place.parent if place.is_file() else place).name
+
+
 def locate(data: str) -> tuple[Path, str | None]:
     """The folder or table that `data` means, and a column that picks a subset of its rows."""
     path = Path(data).expanduser()
@@ -32,7 +37,7 @@ def locate(data: str) -> tuple[Path, str | None]:
     if data not in NAMES:
         raise EarmarkError(f"{data} is not a folder, nor one of the data sets {some(NAMES)}.")
     if data.startswith("demo"):
-        code = code_digest(str(demo.__file__), str(sounds.__file__))
+        code = code_digest(str(demo.__file__), str(synth.__file__))
         return _once(f"{data}-{code}", partial(demo.write, source=data != "demo")), None
     try:
         if data == "fsdkaggle2018":

@@ -6,10 +6,10 @@ from dataclasses import replace
 
 import pandas as pd
 
-from earmark.data import folds, labels
+from earmark.data import labels, partition
 from earmark.data.corrections import with_corrections
 from earmark.data.dataset import COLUMNS, Dataset
-from earmark.data.layout import Layout, recognise
+from earmark.data.ingest.layout import Layout, recognise
 from earmark.data.options import DataOptions
 from earmark.data.published import locate
 from earmark.data.survey import Progress, survey
@@ -38,7 +38,9 @@ def read_dataset(
     """Listen to every clip, caching it at `rates`, and settle sources and folds."""
     listings = sorted(layout.listings, key=lambda row: row.name if row.split == "train" else "")
     listings.sort(key=lambda row: row.split == "test")
-    facts = survey(layout.root, [row.path for row in listings], rates, progress)
+    facts = survey(
+        layout.root, [row.path for row in listings], rates, progress, level=options.level
+    )
     clips = pd.DataFrame([vars(row) | fact for row, fact in zip(listings, facts, strict=True)])
     clips = clips.rename(columns={"name": "fname"}).fillna({"usage": "", "group": ""})
     clips["verified"] = [
@@ -56,7 +58,7 @@ def read_dataset(
 
     clips["source"] = 0
     for _, part in clips.groupby("split"):
-        clips.loc[part.index, "source"] = folds.sources(
+        clips.loc[part.index, "source"] = partition.sources(
             part["group"].tolist(), part["audio_id"].tolist()
         )
     given = _given_folds(train["fold"])
@@ -71,11 +73,14 @@ def read_dataset(
         submission_header=layout.submission_header,
         left_out=left_out,
         notes=layout.notes,
+        level=options.level,
     )
-    return with_corrections(dataset if dataset.folds_given else dealt(dataset, fold_count), options)
+    return with_corrections(
+        dataset if dataset.folds_given else with_folds(dataset, fold_count), options
+    )
 
 
-def dealt(dataset: Dataset, count: int) -> Dataset:
+def with_folds(dataset: Dataset, count: int) -> Dataset:
     """The data set with `count` new folds."""
     train = dataset.train
     if (sources := train["source"].nunique()) < count:
@@ -85,7 +90,7 @@ def dealt(dataset: Dataset, count: int) -> Dataset:
             "(--set data.columns.group='')."
         )
     clips = dataset.clips.copy()
-    clips.loc[clips["split"] == "train", "fold"] = folds.deal(
+    clips.loc[clips["split"] == "train", "fold"] = partition.assign_folds(
         dataset.targets(train["label"]), train["verified"].to_numpy(bool), train["source"], count
     )
     return replace(dataset, clips=clips, folds_given=False)
@@ -103,7 +108,7 @@ def as_source(corpus: Dataset, target: Dataset) -> Dataset:
     note = [f"{shared.sum():,} clips that are also in the target data are left out."]
     kept = clips[~shared].reset_index(drop=True)
     corpus = replace(corpus, clips=kept, notes=note * bool(shared.any()), submission_header=[])
-    return dealt(corpus, SOURCE_FOLDS)
+    return with_folds(corpus, SOURCE_FOLDS)
 
 
 def _classes(cells: list[str], multilabel: bool) -> list[str]:

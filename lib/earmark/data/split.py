@@ -22,6 +22,7 @@ class Split:
     targets: np.ndarray
     verified: np.ndarray
     rate: int
+    level: str
     multilabel: bool
 
     def __len__(self) -> int:

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from earmark.data.cache import entry_path
-from earmark.data.decode import UnreadableAudioError, blocks, stated_seconds
 from earmark.data.waves import DECODER, hear, keep, wave_kind
 from earmark.errors import EarmarkError
-from earmark.files import cache_folder, digest, read_json, write_json
-from earmark.processes import spread
+from earmark.runtime.decode import UnreadableAudioError, blocks, stated_seconds
+from earmark.system.files import cache_folder, digest, read_json, write_json
+from earmark.system.processes import spread
 
 Facts = dict[str, Any]
 Progress = Callable[[int, int], None]
@@ -18,7 +18,12 @@ NOTHING: Facts = {"audio_id": "", "seconds": 0.0, "rate": 0, "channels": 0, "cod
 
 
 def survey(
-    root: Path, paths: Sequence[str], rates: Sequence[int] = (), progress: Progress | None = None
+    root: Path,
+    paths: Sequence[str],
+    rates: Sequence[int] = (),
+    progress: Progress | None = None,
+    *,
+    level: str = "robust",
 ) -> list[Facts]:
     """Facts for each path, decoding only files that are new, changed, or lack a rate's cache.
 

@@ -9,12 +9,13 @@ import soxr
 import xxhash
 
 from earmark.data import cache
-from earmark.data.decode import Block, blocks
 from earmark.errors import EarmarkError
-from earmark.files import code_digest
+from earmark.runtime import decode
+from earmark.runtime.decode import Block, blocks
+from earmark.system.files import code_digest
 
 FULL_SCALE = 32767
-DECODER = code_digest(__file__, Path(__file__).with_name("decode.py"))
+DECODER = code_digest(__file__, str(decode.__file__))
 
 
 @dataclass(frozen=True)
@@ -100,7 +101,7 @@ def keep(heard: Heard) -> None:
 def cached_wave(path: Path, audio_id: str, rate: int) -> Wave:
     """The clip from the cache, decoded again from `path` if its entry is missing or damaged."""
 
-    def decode() -> cache.Entry:
+    def again() -> cache.Entry:
         heard = hear(blocks(path), [rate]) if path.is_file() else None
         if heard is None or heard.audio_id != audio_id:
             raise EarmarkError(
@@ -109,4 +110,4 @@ def cached_wave(path: Path, audio_id: str, rate: int) -> Wave:
             )
         return cache.Entry(heard.waves[rate].codes, heard.waves[rate].peak)
 
-    return Wave(*cache.fetch(wave_kind(rate), audio_id, decode))
+    return Wave(*cache.fetch(wave_kind(rate), audio_id, again))

@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
-from earmark import hardware
+from earmark.system import hardware
 
 
 @contextmanager

@@ -9,10 +9,10 @@ import keras
 import pandas as pd
 import tensorflow as tf
 
+from earmark.data.mel import Mel
 from earmark.densenet.backend import on_gpu
 from earmark.densenet.layers import BatchNorm, DenseModule, Heads, Stem
 from earmark.densenet.ops import spatial_mean
-from earmark.training.mel import Mel
 
 
 @keras.saving.register_keras_serializable(package="earmark")

@@ -10,12 +10,12 @@ import keras
 import numpy as np
 import tensorflow as tf
 
-from earmark import hardware
 from earmark.data.split import Split
 from earmark.data.waves import Wave
 from earmark.densenet.model import DenseNet
+from earmark.runtime.windows import loud, padded, window_starts
+from earmark.system import hardware
 from earmark.training.ridge import Ridge
-from earmark.training.windows import loud, padded, window_starts
 
 LONGEST_SECONDS = 30
 SAMPLES_AT_ONCE = 2**19

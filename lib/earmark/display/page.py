@@ -15,7 +15,7 @@ import pandas as pd
 from IPython.display import HTML, Image, display
 from matplotlib.figure import Figure
 
-from earmark.terminal import presentable
+from earmark.system.terminal import presentable
 
 EXCERPT_SECONDS = 3
 

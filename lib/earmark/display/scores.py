@@ -6,7 +6,7 @@ from matplotlib.figure import Figure
 
 from earmark.display import charts, page
 from earmark.scoring.metrics import Truth
-from earmark.terminal import HEADINGS
+from earmark.system.terminal import HEADINGS
 
 
 def by_fold(scores: pd.DataFrame, metric: str) -> None:

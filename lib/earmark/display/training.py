@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 from earmark.data.split import Split
 from earmark.display import page, sounds
 from earmark.scoring.metrics import main_metric, score
-from earmark.terminal import HEADINGS
+from earmark.system.terminal import HEADINGS
 from earmark.training.batches import mix, random_crop
 from earmark.training.loop import History
 from earmark.training.ridge import Ridge

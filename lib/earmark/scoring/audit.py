@@ -7,10 +7,10 @@ import pandas as pd
 
 from earmark.data import labels
 from earmark.data.dataset import Dataset
-from earmark.data.tables import defused, write_table
-from earmark.files import file_digest, read_json, write_json
+from earmark.data.ingest.tables import defused, write_table
+from earmark.runtime.odds import logits, probabilities
 from earmark.scoring.metrics import Truth
-from earmark.scoring.odds import logits, probabilities
+from earmark.system.files import file_digest, read_json, write_json
 
 WRONG_IF_VERIFIED, WRONG_IF_UNVERIFIED = 0.02, 0.25
 COLUMNS = ["fname", "label", "suggested", "score"]

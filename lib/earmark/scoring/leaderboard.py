@@ -7,12 +7,12 @@ from typing import Any
 import pandas as pd
 
 from earmark.data.dataset import Dataset
-from earmark.files import read_json, write_json
-from earmark.members import Member
 from earmark.scoring import predictions
 from earmark.scoring.blend import Blend, blend
+from earmark.scoring.members import Member
 from earmark.scoring.metrics import Truth, main_metric, oof_scores, scores_on_test
 from earmark.scoring.submission import submission, write_submission
+from earmark.system.files import read_json, write_json
 
 BLEND_PRODUCTS = ("metrics.json", "submission.csv", "submissions", "ensemble")
 Specs = Mapping[str, Mapping[str, Any]]

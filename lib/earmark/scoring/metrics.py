@@ -27,7 +27,9 @@ def label_precisions(targets: np.ndarray, scores: np.ndarray) -> np.ndarray:
     return precisions
 
 
-def credits(targets: np.ndarray, scores: np.ndarray, metric: str) -> tuple[np.ndarray, np.ndarray]:
+def per_clip_scores(
+    targets: np.ndarray, scores: np.ndarray, metric: str
+) -> tuple[np.ndarray, np.ndarray]:
     """What each clip earned, and the most that it could: a metric is the ratio of the sums."""
     if metric == "lwlrap":
         return label_precisions(targets, scores).sum(axis=1), targets.sum(axis=1)
@@ -37,8 +39,13 @@ def credits(targets: np.ndarray, scores: np.ndarray, metric: str) -> tuple[np.nd
 
 def score(targets: np.ndarray, scores: np.ndarray, metric: str) -> float:
     """`metric` is "map3", "accuracy" (the top guess is a true label) or "lwlrap"."""
-    earned, possible = credits(targets, scores, metric)
+    earned, possible = per_clip_scores(targets, scores, metric)
     return float(earned.sum() / max(possible.sum(), 1))
+
+
+def headline_score(dataset: Dataset, targets: np.ndarray, scores: np.ndarray) -> float:
+    """The data set's headline metric, signed so that higher is better: what training picks by."""
+    return score(targets, scores, main_metric(dataset.multilabel))
 
 
 def main_metric(multilabel: bool) -> str:
@@ -102,13 +109,13 @@ class Truth:
 
     def estimate(self, predictions: pd.DataFrame) -> Estimate:
         return bootstrap(
-            *credits(self.targets, self.scores(predictions), self.metric), self.sources
+            *per_clip_scores(self.targets, self.scores(predictions), self.metric), self.sources
         )
 
     def gain(self, predictions: pd.DataFrame, over: pd.DataFrame) -> Estimate:
         """The difference in score, with both sides scored on the same resampled sources."""
-        ours, possible = credits(self.targets, self.scores(predictions), self.metric)
-        theirs, _ = credits(self.targets, self.scores(over), self.metric)
+        ours, possible = per_clip_scores(self.targets, self.scores(predictions), self.metric)
+        theirs, _ = per_clip_scores(self.targets, self.scores(over), self.metric)
         return bootstrap(ours - theirs, possible, self.sources)
 
     def guesses(self, predictions: pd.DataFrame) -> np.ndarray:

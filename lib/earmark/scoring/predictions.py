@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from earmark.errors import EarmarkError
-from earmark.files import write_text
+from earmark.system.files import write_text
 
 
 def table(names: Iterable[str], classes: Sequence[str], scores: np.ndarray) -> pd.DataFrame:

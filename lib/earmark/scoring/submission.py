@@ -7,8 +7,8 @@ import pandas as pd
 
 from earmark.data import labels
 from earmark.data.dataset import Dataset
-from earmark.data.listings import USUAL_NAMES
-from earmark.data.tables import Table, header_with, key, read_table, write_table
+from earmark.data.ingest.listings import USUAL_NAMES
+from earmark.data.ingest.tables import Table, header_with, key, read_table, write_table
 from earmark.errors import EarmarkError, some
 from earmark.scoring import metrics
 from earmark.scoring.predictions import ranked
@@ -127,4 +127,4 @@ def _score_columns(
     targets = labels.to_targets(written, classes, multilabel=True)
     if not targets.any():
         raise EarmarkError(f"The columns of {guesses.path} are not the classes in the truth.")
-    return metric, *metrics.credits(targets, scores, metric)
+    return metric, *metrics.per_clip_scores(targets, scores, metric)

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from earmark.data.decode import BLOCK_SAMPLES, Block, blocks, mono
-from earmark.data.folder import Folder
+from earmark.data.ingest.folder import Folder
 from earmark.errors import EarmarkError
+from earmark.runtime.decode import BLOCK_SAMPLES, Block, blocks, mono
 
 Clip = str | PathLike[str] | np.ndarray
 Audio = Clip | Sequence[Clip]

@@ -10,14 +10,15 @@ import numpy as np
 import pandas as pd
 
 from earmark.data.dataset import Dataset
-from earmark.data.decode import UnreadableAudioError
 from earmark.data.waves import Wave, hear
 from earmark.errors import EarmarkError, nearest
-from earmark.files import read_json
-from earmark.members import MODEL_CARD, Member, fold_folder
-from earmark.processes import dismiss, helpers
+from earmark.runtime.decode import UnreadableAudioError
 from earmark.scoring import predictions
 from earmark.scoring.blend import combine, geometric_mean
+from earmark.scoring.members import Member
+from earmark.store.out import MODEL_CARD, fold_folder
+from earmark.system.files import read_json
+from earmark.system.processes import dismiss, helpers
 from earmark.tagging import timeline, worker
 from earmark.tagging.inputs import Audio, Clip, named, stream
 

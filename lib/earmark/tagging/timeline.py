@@ -9,10 +9,10 @@ import pandas as pd
 
 from earmark.data import labels
 from earmark.data.dataset import Dataset
-from earmark.data.decode import Block
 from earmark.data.waves import Wave, hear
 from earmark.errors import EarmarkError
-from earmark.files import write_text
+from earmark.runtime.decode import Block
+from earmark.system.files import write_text
 
 SILENT_DBFS = -70
 SILENT_BELOW_LOUDEST_DB = 45

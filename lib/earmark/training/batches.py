@@ -10,10 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from earmark import hardware
 from earmark.data.split import Split
 from earmark.data.waves import Wave
-from earmark.training.windows import loud, padded, window_energies
+from earmark.runtime.windows import loud, padded, window_energies
+from earmark.system import hardware
 
 Random = np.random.Generator
 Rows = Callable[[Random], np.ndarray]

@@ -13,12 +13,11 @@ import numpy as np
 import pandas as pd
 
 from earmark.errors import EarmarkError
-from earmark.files import whole, write_json
+from earmark.store.out import CHECKPOINT, PROGRESS
+from earmark.system.files import atomic_write, write_json
 from earmark.training.batches import Batch, Batches, in_order
 from earmark.training.schedule import Schedule
 
-CHECKPOINT = "checkpoint.npz"
-PROGRESS = "progress.json"
 HISTORY_POINTS = 50
 Arrays = list[np.ndarray]
 
@@ -121,7 +120,7 @@ def _checkpoint(learner: Learner, history: History, best: Arrays, path: Path) ->
     groups = dict(zip(("weights", "optimiser", "best"), (*learner.state(), best), strict=True))
     arrays = {f"{g}/{i}": array for g, group in groups.items() for i, array in enumerate(group)}
     arrays["history"] = np.array(json.dumps(asdict(history)).encode())
-    with whole(path) as scratch:
+    with atomic_write(path) as scratch:
         np.savez(scratch, allow_pickle=False, **arrays)
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from earmark.scoring.odds import log_loss
+from earmark.runtime.odds import log_loss
 
 
 @dataclass(frozen=True)

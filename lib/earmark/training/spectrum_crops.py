@@ -2,10 +2,10 @@
 
 import numpy as np
 
+from earmark.data.mel import Mel
 from earmark.data.split import Split
 from earmark.errors import EarmarkError
 from earmark.training.batches import Crop, Random, cut
-from earmark.training.mel import Mel
 
 
 def _resample(values: np.ndarray, positions: np.ndarray) -> np.ndarray:

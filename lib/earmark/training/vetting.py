@@ -6,56 +6,13 @@ import numpy as np
 import pandas as pd
 
 from earmark.data.split import Split
-from earmark.data.waves import Wave
-from earmark.files import code_digest
-from earmark.scoring.odds import probabilities
+from earmark.data.timbre import timbres
+from earmark.runtime.odds import probabilities
 from earmark.training.ridge import Ridge
-from earmark.training.windows import loud
 
 ROUNDS = 8
 PENALTY = 0.3
 MOST_WRONG = 0.4
-
-
-def timbre(wave: Wave, rate: int) -> np.ndarray:
-    """A quick description of a clip, for networks that bring no embedding of their own.
-
-    The level, spread and movement of each log-mel band over the louder frames, the same for the
-    cepstrum, and how strongly the loudness repeats at each lag.
-    """
-    from scipy.fft import dct
-
-    from earmark.training.mel import Mel
-
-    spectra = Mel(rate, 2 ** round(np.log2(rate / 32)), rate // 100, 64).of(
-        np.pad(wave.normalised(0, 30 * rate), (0, rate // 4))
-    )
-    energy = np.square(spectra).sum(axis=1)
-    bands, kept = np.log(spectra + 1e-4), loud(energy)
-    parts = []
-    for values in (bands, dct(bands, norm="ortho")[:, :24]):
-        moves = [
-            np.abs(values - np.roll(values, lag, axis=0))[kept].mean(axis=0) for lag in (1, 4, 16)
-        ]
-        parts += [
-            values[kept].mean(axis=0),
-            values[kept].std(axis=0),
-            values[kept].max(axis=0),
-            *moves,
-        ]
-    envelope = np.sqrt(energy)
-    echo = np.fft.irfft(np.abs(np.fft.rfft(envelope, 2 * len(envelope) + 256)) ** 2)[:128:4]
-    return np.log1p(np.abs(flat := np.concatenate([*parts, echo / (echo[0] + 1e-9)]))) * np.sign(
-        flat
-    )
-
-
-def timbres(split: Split) -> np.ndarray:
-    kind = f"timbre-{split.rate}-{code_digest(__file__)}"
-    rows = [
-        split.derived(kind, lambda wave: timbre(wave, split.rate), row) for row in range(len(split))
-    ]
-    return np.array(rows, np.float32)
 
 
 def vet(train: Split, features: Callable[[Split], np.ndarray] = timbres) -> Split:
@@ -77,14 +34,16 @@ def vet(train: Split, features: Callable[[Split], np.ndarray] = timbres) -> Spli
         likelihood = given * (1 - doubt) + (1 - given) * doubt / (given.shape[1] - 1)
         return probabilities(slope * scores, multilabel=False) * likelihood
 
-    def surprise(guess: np.ndarray) -> float:
+    def negative_log_likelihood(guess: np.ndarray) -> float:
         """A few imagined clips, a fifth of them wrong, settle what the real ones leave open."""
         imagined = 2 * np.log(guess[1]) + 8 * np.log(1 - guess[1])
         return float(-(np.log(joint(*guess).sum(axis=1)).sum() + imagined) / len(given))
 
     for _ in range(ROUNDS):
         scores = ridge.left_out(vetted).astype(float)
-        slope, wrong = minimize(surprise, [5.0, wrong], bounds=[(0, 20), (1e-3, MOST_WRONG)]).x
+        slope, wrong = minimize(
+            negative_log_likelihood, [5.0, wrong], bounds=[(0, 20), (1e-3, MOST_WRONG)]
+        ).x
         posterior = joint(slope, wrong)
         posterior /= posterior.sum(axis=1, keepdims=True)
         vetted = np.where(train.verified[:, None], given, posterior).astype(np.float32)

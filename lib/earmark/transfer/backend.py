@@ -5,7 +5,7 @@ from functools import cache
 
 import torch
 
-from earmark import hardware
+from earmark.system import hardware
 
 
 @cache

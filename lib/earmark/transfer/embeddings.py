@@ -11,8 +11,8 @@ import torch
 
 from earmark.data.split import Split
 from earmark.data.waves import Wave
-from earmark.files import code_digest, digest
-from earmark.training import windows
+from earmark.runtime import windows
+from earmark.system.files import code_digest, digest
 from earmark.training.batches import Crop, Random
 from earmark.transfer.backend import device
 from earmark.transfer.trunk import Trunk

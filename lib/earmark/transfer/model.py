@@ -13,10 +13,10 @@ from torch import nn
 
 from earmark.data.split import Split
 from earmark.data.waves import Wave
-from earmark.files import digest
-from earmark.scoring.odds import probabilities
+from earmark.runtime.odds import probabilities
+from earmark.runtime.windows import pool
+from earmark.system.files import digest
 from earmark.training.ridge import Ridge
-from earmark.training.windows import pool
 from earmark.transfer.backend import device
 from earmark.transfer.embeddings import Chunks, Embeddings, embed
 from earmark.transfer.trunk import Trunk

@@ -12,7 +12,7 @@ import safetensors.torch
 import torch
 
 from earmark.errors import EarmarkError
-from earmark.files import whole
+from earmark.system.files import atomic_write
 from earmark.transfer.backend import device
 from earmark.transfer.cnn14 import Cnn14
 from earmark.transfer.trunk import Trunk
@@ -107,7 +107,7 @@ def _read_state(path: Path) -> dict[str, torch.Tensor]:
 
 def save_state(module: torch.nn.Module, path: Path) -> None:
     state = {key: value.cpu().contiguous() for key, value in module.state_dict().items()}
-    with whole(path) as scratch:
+    with atomic_write(path) as scratch:
         scratch.write_bytes(safetensors.torch.save(state))
 
 

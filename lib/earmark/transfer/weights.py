@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from earmark.downloads import download
 from earmark.errors import EarmarkError, nearest
-from earmark.files import cache_folder, digest, file_digest, read_json
+from earmark.system.downloads import download
+from earmark.system.files import cache_folder, digest, file_digest, read_json
 
 
 class NotFetchedError(EarmarkError):

@@ -1,0 +1,1 @@
+"""Recognising a data set: its layout, its tables and their columns."""

@@ -1,0 +1,189 @@
+"""One labels table: which column is which, and what each row says about a clip."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from earmark.data.ingest.folder import Folder, is_audio, words
+from earmark.data.ingest.tables import Table, header_with, read_table
+from earmark.data.options import Columns
+from earmark.errors import EarmarkError, nearest, some
+
+USUAL_NAMES = {
+    "fname": (
+        *("fname", "filename", "slice_file_name", "file", "filepath", "path", "audio_file"),
+        *("audio_filename", "audio_path", "audio", "wav", "clip", "recording", "name", "id"),
+    ),
+    "label": (
+        *("label", "labels", "category", "class", "class_name", "classes", "tag", "tags"),
+        *("primary_label", "scene_label", "event_label", "species", "target", "class_id"),
+    ),
+    "verified": ("manually_verified", "verified", "is_verified"),
+    "fold": ("fold", "kfold", "cv_fold"),
+    "group": (
+        "freesound_id",
+        "src_file",
+        "fsID",
+        "group",
+        "group_id",
+        "source_id",
+        "source_file",
+        "recording_id",
+        "video_id",
+        "session_id",
+        "speaker_id",
+        "speaker",
+    ),
+    "split": ("split", "subset", "partition", "set"),
+    "usage": ("usage",),
+}
+YES, NO = {"1", "yes", "y", "true", "t", "x"}, {"0", "no", "n", "false", "f", ""}
+NO_LABEL = {"?", "#N/A", "#REF!", "#VALUE!", "#NAME?"}
+TEST_WORDS = {"unlabeled", "unlabelled", "test", "testing", "eval", "evaluation"}
+TRAIN_WORDS = {"train", "training", "val", "valid", "validation", "dev", "development"}
+
+
+@dataclass
+class Listing:
+    """What a table's row, or a file's place among folders, says about one clip."""
+
+    where: str
+    name: str
+    path: str = ""
+    label: str = ""
+    split: str = "train"
+    verified: bool | None = None
+    fold: str | None = None
+    group: str | None = None
+    usage: str | None = None
+    label_unknown: bool = False  # such as "?", which is not the same as a clip with no labels
+
+
+def whole_number(cell: str) -> str:
+    """1.0 and 1,0 as 1, which is how spreadsheets and pandas save a column with gaps."""
+    return re.sub(r"^(\d+)(?:[.,]0*)?(?:[eE]\+0+)?$", r"\1", cell)
+
+
+def truth(cell: str) -> bool | None:
+    word = whole_number(cell.casefold())
+    return True if word in YES else False if word in NO else None
+
+
+class LabelsTable:
+    """A table with a column of file names. `at` gives the position of each column that it has."""
+
+    def __init__(self, table: Table, folder: Folder, columns: Columns) -> None:
+        self.table, self.folder = table, folder
+        self.words = words(table.path.stem)
+        self.is_sample = "submission" in self.words
+        self.is_test = self.is_sample or (
+            bool(TEST_WORDS & set(self.words)) and not TRAIN_WORDS & set(self.words)
+        )
+        self.at: dict[str, int] = {}
+        self.lacks: list[str] = []
+        for role, usual in USUAL_NAMES.items():
+            named = getattr(columns, role, None)
+            found = table.column(*([named] if named else usual)) if named != "" else None
+            if found is not None:
+                self.at[role] = found
+            elif named:
+                hint = nearest(named, table.header)
+                self.lacks.append(f"{table.path.name} has no column {named!r}. {hint}")
+        if self.at.get("group", -1) == self.at.get("label"):
+            del self.at["group"]
+        hits = [
+            sum(bool(cells[at] and folder.matches(cells[at])) for _, cells in table.rows[:200])
+            for at in range(len(table.header))
+        ]
+        if max(hits) and ("fname" not in self.at or not (columns.fname or hits[self.at["fname"]])):
+            self.at["fname"] = hits.index(max(hits))
+        names = [cells[self.at["fname"]] for _, cells in table.rows[:200] if "fname" in self.at]
+        self.names_audio = bool(max(hits)) or any(map(is_audio, names))
+
+    @classmethod
+    def read(cls, path: Path, folder: Folder, columns: Columns) -> "LabelsTable | None":
+        """The table in this file, unless the file is about something else."""
+        named = [name for name in (columns.fname, columns.label) if name]
+        by_name = header_with(*USUAL_NAMES["fname"], *USUAL_NAMES["label"], *named)
+
+        def find_header(rows: list[list[str]]) -> int | None:
+            """The row above the first file name: one with a known name, or one as wide."""
+            files = [any(is_audio(c) or folder.matches(c) for c in row if c) for row in rows]
+            if sum(files) <= (len(rows) / 2 if path.suffix.lower() == ".txt" else 0):
+                return None  # about something else, or prose that mentions a file
+            first = next((at for at, row in enumerate(rows) if files[at] and len(row) > 1), None)
+            if (at := by_name(rows[:first])) is not None or first is None:
+                return at
+            as_wide = first and sum(map(bool, rows[first - 1])) >= sum(map(bool, rows[first]))
+            return first - 1 if as_wide or not first else None
+
+        table = read_table(path, find_header)
+        if table is None or table.column("suggested", "audio_id") is not None:  # Earmark's own
+            return None
+        found = cls(table, folder, columns)
+        return found if found.names_audio and "fname" in found.at else None
+
+    def describe(self) -> str:
+        """The file's name, with what each column was taken for."""
+        roles = {at: role for role, at in self.at.items()}
+        header = list(enumerate(self.table.header))
+        used = [
+            name if name == roles[at] else f"{name} as {roles[at]}"
+            for at, name in header
+            if at in roles
+        ]
+        unused = some((name for at, name in header if name and at not in roles), 8)
+        return f"{self.table.path.name} ({', '.join(used)}{'; unused: ' * bool(unused)}{unused})"
+
+    def take_other_column_as_label(self) -> None:
+        """With one column that nothing else explains, that one is the label."""
+        rest = [
+            at for at, name in enumerate(self.table.header) if name and at not in self.at.values()
+        ]
+        if "label" not in self.at and len(rest) == 1:
+            self.at["label"] = rest[0]
+
+    def listings(self, problems: list[str], only: str | None = None) -> list[Listing]:
+        """The rows (those that are true in column `only`), adding what is wrong to `problems`."""
+        if self.lacks and not self.is_test:
+            raise EarmarkError("\n".join(self.lacks))
+        result, subset = [], self.table.column(only) if only else None
+        for line, cells in self.table.rows:
+            if subset is not None and not truth(cells[subset]):
+                continue
+            row = {role: cells[at] for role, at in self.at.items()}
+            listing = self._listing(self.table.where(line), row, problems)
+            hints = [listing.split, *self.words, listing.label, f"fold{listing.fold}"]
+            found = self.folder.matches(listing.name, hints) if listing.name else []
+            if len(found) == 1:
+                listing.path = found[0]
+                result.append(listing)
+            elif found:
+                problems.append(f"{listing.where}: {listing.name!r} could be {' or '.join(found)}")
+            elif listing.usage != "Ignored":
+                problems.append(f"{listing.where}: no audio file for {listing.name!r}")
+        return result
+
+    def _listing(self, where: str, row: dict[str, str], problems: list[str]) -> Listing:
+        listing = Listing(where, row["fname"], split="test" if self.is_test else "train")
+        if self.is_sample:
+            return listing
+        if part := set(words(row.get("split", ""))) & (TEST_WORDS | TRAIN_WORDS):
+            listing.split = "test" if part & TEST_WORDS else "train"
+        listing.usage = row.get("usage", "").capitalize() or None
+        listing.label = row.get("label", "")
+        listing.label_unknown = listing.label in NO_LABEL
+        if listing.usage == "Ignored" or listing.label_unknown:
+            listing.label = ""
+        listing.group = whole_number(row.get("group", "")) or None
+        if listing.split == "test":
+            return listing
+        if "fold" in row:
+            listing.fold = whole_number(row["fold"])
+        if "verified" in row:
+            listing.verified = truth(row["verified"])
+            if listing.verified is None:
+                problems.append(f"{where}: verified is {row['verified']!r}; write 1 or 0")
+        elif "noisy" in self.words:
+            listing.verified = False
+        return listing

@@ -1,0 +1,1 @@
+"""An experiment's folder: its paths, and the records kept in it."""

@@ -1,0 +1,1 @@
+"""The machine: hardware, processes, downloads, files and the terminal."""
