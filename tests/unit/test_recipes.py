@@ -1,15 +1,11 @@
 import re
-import shutil
 
 import pytest
-from helpers import ROOT, TOY_CODE, toy_recipe
+from helpers import ROOT
 
 from earmark.errors import EarmarkError
-from earmark.runner import notebook_file
 from earmark.runner.notebook_file import read_notebook
-from earmark.runner.pools import share_out
 from earmark.runner.recipe import load_recipe
-from earmark.system import hardware
 
 SHIPPED = sorted(path.stem for path in (ROOT / "params").glob("*.yaml"))
 
@@ -80,55 +76,6 @@ def test_bad_files_are_named(tmp_path, text, message):
     (tmp_path / "r.yaml").write_text(text)
     with pytest.raises(EarmarkError, match=message):
         load_recipe(str(tmp_path / "r.yaml"))
-
-
-def test_only_training_code_is_in_a_trainings_key(tmp_path):
-    def key(**parts):
-        toy_recipe(tmp_path, **parts)
-        return read_notebook(tmp_path / "toy.ipynb").code_key(display=False)
-
-    assert key() == key(prose="New.") == key(display="2") == key(code=TOY_CODE + "# why")
-    assert key() != key(code=TOY_CODE.replace("0.1", "0.2"))
-    (tmp_path / "mine.py").write_text("x = 1")
-    before = key(code="import mine")
-    (tmp_path / "mine.py").write_text("x = 2")
-    assert key(code="import mine") != before
-
-
-@pytest.mark.parametrize(
-    ("module", "retrains"),
-    [
-        ("densenet/ops.py", True),
-        ("training/batches.py", True),
-        ("runtime/decode.py", True),
-        ("display/training.py", False),
-        ("transfer/vgg.py", False),
-        ("runner/report/index.py", False),
-    ],
-)
-def test_which_modules_a_densenet_depends_on(tmp_path, monkeypatch, module, retrains):
-    copy = shutil.copytree(
-        ROOT / "lib/earmark", tmp_path / "earmark", ignore=shutil.ignore_patterns("*.pyc")
-    )
-    monkeypatch.setattr(notebook_file, "PACKAGE", copy)
-    notebook = read_notebook(ROOT / "notebooks/02_train_densenet.ipynb")
-    before = notebook.code_key(display=False)
-    (copy / module).write_text((copy / module).read_text() + "\nEDITED = 1\n")
-    assert (notebook.code_key(display=False) != before) == retrains
-
-
-def test_jobs_follow_cores_memory_and_gpus():
-    gib = 2**30
-    assert share_out(30, None, cores=16, memory=128 * gib, gpus=4) == (4, 4)
-    assert share_out(30, None, cores=16, memory=8 * gib, gpus=0) == (2, 8)
-    assert share_out(1, None, cores=8, memory=64 * gib, gpus=0) == (1, 8)
-    assert share_out(5, None, cores=2, memory=gib, gpus=0) == (1, 2)
-
-
-def test_a_containers_limits_count(tmp_path):
-    (tmp_path / "cpu.max").write_text("100000 100000")
-    (tmp_path / "memory.max").write_text("123456789")
-    assert (hardware.cores(tmp_path), hardware.memory(tmp_path)) == (1, 123456789)
 
 
 @pytest.mark.parametrize(

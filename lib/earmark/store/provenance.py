@@ -39,12 +39,13 @@ def provenance(parameters: dict[str, Any], data: str, seed: int) -> dict[str, An
     for module, name in LIBRARIES.items():
         if module in sys.modules:
             libraries[name] = str(sys.modules[module].__version__)
+    used = f"device used: {hardware.device()}; threads used: {hardware.threads()}"
     return {
         "parameters": parameters,
         "seed": seed,
         "data": data,
         "code": code_version(),
         "libraries": libraries,
-        "hardware": f"{hardware.describe()}; threads used: {hardware.threads()}",
+        "hardware": f"{hardware.describe()}; {used}",
         "date": datetime.now(UTC).isoformat(timespec="seconds"),
     }

@@ -11,13 +11,35 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-import platformdirs
+CACHE_LEDGER = ".earmark-entries"
 
 
 def cache_folder() -> Path:
     """Where decoded audio, embeddings and downloads are kept."""
-    named = os.environ.get("EARMARK_CACHE")
-    return Path(named or platformdirs.user_cache_dir("earmark")).expanduser().absolute()
+    if not (named := os.environ.get("EARMARK_CACHE")):
+        import platformdirs
+
+        named = platformdirs.user_cache_dir("earmark")
+    return Path(named).expanduser().absolute()
+
+
+def cache_path(part: str, *names: str) -> Path:
+    """The place of one cache entry, a file or a folder, whose parent then exists.
+
+    A place that is still free is entered in the cache's ledger, so that clearing may remove it.
+    """
+    path = cache_folder().joinpath(part, *names)
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        record_in_cache(path)
+    return path
+
+
+def record_in_cache(path: Path) -> None:
+    """Enter `path` in the ledger as Earmark's own, if it lies in the cache."""
+    if path.is_relative_to(root := cache_folder()):
+        with (root / CACHE_LEDGER).open("a", encoding="utf-8") as ledger:
+            ledger.write(f"{path.relative_to(root).as_posix()}\n")
 
 
 @contextmanager

@@ -12,6 +12,14 @@ from pathlib import Path
 import psutil
 
 CGROUP = Path("/sys/fs/cgroup")
+# Idle threads sleep. Those that spin take the cores from their own team on a busy machine.
+PASSIVE_WAITING = {
+    "OMP_WAIT_POLICY": "PASSIVE",
+    "KMP_BLOCKTIME": "0",
+    "OPENBLAS_THREAD_TIMEOUT": "4",
+}
+
+_device = "CPU"
 
 
 def _words(path: Path) -> list[str]:
@@ -79,9 +87,25 @@ def cpu_has_bf16() -> bool:
 
 
 def describe() -> str:
+    """The processor and memory. A GPU is named only by `device`, once it has done work."""
     cpu = _cpu_facts().get("model name") or platform.machine()
-    cards = ", ".join(_nvidia_cards()) if gpus() else "no GPU"
-    return f"{cpu}, {cores()} cores, {memory() / 2**30:.0f} GiB, {cards}"
+    return f"{cpu}, {cores()} cores, {memory() / 2**30:.0f} GiB"
+
+
+def record_device(name: str) -> None:
+    """Note what this process really trains on: "CPU", or a GPU's name."""
+    global _device
+    _device = name
+
+
+def device() -> str:
+    return _device
+
+
+def wait_passively() -> None:
+    """Keep the thread pools of libraries that are not yet loaded from spinning."""
+    for name, value in PASSIVE_WAITING.items():
+        os.environ.setdefault(name, value)
 
 
 def keep_freed_memory() -> None:
