@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 from ruamel.yaml import YAML, YAMLError
 
 from earmark.data.ingest.tables import read_text
@@ -18,6 +18,7 @@ from earmark.data.options import DataOptions, Settings
 from earmark.errors import EarmarkError, nearest
 from earmark.parameters import Amount, Index, Rate, checked, explain, safe_name
 from earmark.runner.notebook_file import NotebookFile, read_notebook
+from earmark.scoring.formulas import metric_name
 from earmark.system import shipped
 
 FORMAT = 1
@@ -47,6 +48,7 @@ class RecipeSettings(Settings):
     seed: Index | Annotated[list[Index], Field(min_length=1)] = 0
     folds: Annotated[int, Field(ge=2, le=100)] = 5
     only_folds: Annotated[list[Index], BeforeValidator(_listed)] = []
+    metric: Annotated[str, AfterValidator(metric_name)] = ""
     data: DataOptions = DataOptions()
     members: dict[str, Tree | None] = {}
     blends: dict[str, BlendSpec | None] = {}

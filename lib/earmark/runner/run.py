@@ -97,6 +97,7 @@ def _listen(
 
     rates = sorted({rate for spec in recipe.members.values() for rate in spec.rates})
     dataset = read(layout, recipe.top.data, rates, recipe.top.folds)
+    dataset = replace(dataset, metric=recipe.top.metric)
     corpora = {
         name: as_source(read(source, DataOptions(), recipe.members[name].rates, 2), dataset)
         for name, source in sources.items()
