@@ -95,12 +95,17 @@ def predict(
 
 
 @app.command()
-def score(submission: Path, truth: Path) -> None:
-    """Score a submission as Kaggle does. That is MAP@3, or lwlrap for several labels per clip."""
-    from earmark.scoring.submission import score_file
-    from earmark.system.terminal import print_table
+def score(
+    submission: Path,
+    truth: Path,
+    metric: Annotated[
+        str, typer.Option(help="Such as map@3 or roc_auc. Default: what suits the submission.")
+    ] = "",
+) -> None:
+    """Score a submission against a table of true labels, as Kaggle does."""
+    from earmark.commands.score import score
 
-    print_table(score_file(submission, truth))
+    score(submission, truth, metric)
 
 
 @app.command()

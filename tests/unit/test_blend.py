@@ -5,7 +5,7 @@ from helpers import read, rows_of, tones
 
 from earmark.runtime.odds import probabilities
 from earmark.scoring import audit, blend, predictions
-from earmark.scoring.metrics import Truth
+from earmark.scoring.truth import Truth
 
 
 @pytest.fixture(scope="module")
@@ -105,3 +105,12 @@ def test_a_class_with_one_clip_is_no_suspect_and_bends_no_weight(tmp_path):
         table.loc["0.wav"] = [0, 1, 0, 0]
     assert blend.fitted_blend(dataset, members).powers == before
     assert "0.wav" not in audit.suspects(dataset, members["x"]).index
+
+
+def test_a_list_that_a_recipe_may_name_is_never_changed(tmp_path):
+    lists = [pd.DataFrame([[f"{n}.wav", "a", "b", 0.5]], columns=audit.COLUMNS) for n in range(3)]
+    paths = [audit.write_suspects(tmp_path, table, in_use=True) for table in lists]
+    assert [rows_of(path)[0]["fname"] for path in paths] == ["0.wav", "1.wav", "2.wav"]
+    assert audit.write_suspects(tmp_path, lists[2], in_use=True) == paths[2]
+    name, newest = audit.newest_suspects(tmp_path)
+    assert (name, newest.index.tolist()) == ("suspects-3.csv", ["2.wav"])

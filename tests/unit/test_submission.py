@@ -1,10 +1,19 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
-from helpers import read, tones, write_rows
+from helpers import earmark, read, tones, write_rows
+from sklearn import metrics as sk
 
 from earmark.errors import EarmarkError
 from earmark.scoring import predictions
-from earmark.scoring.submission import score_file, submission, write_submission
+from earmark.scoring.competition import headline_metric, positive_class
+from earmark.scoring.grading import grade
+from earmark.scoring.submission import submission, write_submission
+
+
+def score_file(*arguments):
+    return grade(*arguments).scores
 
 
 def test_public_private_and_ignored(tmp_path):
@@ -44,7 +53,7 @@ def test_lwlrap_of_a_column_per_class(tmp_path):
 @pytest.mark.parametrize("classes", [("dog", "dog bark", 'café "x", y'), ("NA", "007")])
 def test_awkward_labels_are_read_back(tmp_path, classes):
     data = tones(tmp_path / "data", classes, each=2, tests=2)
-    write_rows(data / "sample_submission.csv", ("ID", "Guess"), ("t1", "x"), ("t0", "x"))
+    write_rows(data / "sample_submission.csv", ("ID", "Guess"), ("t1", "x y z"), ("t0", "x y z"))
     dataset = read(data)
     scores = np.array([[0.2, 0.5, 0.3], [0.6, 0.3, 0.1]])[:, : len(classes)]
     predictions.write(tmp_path / "test.csv", predictions.table(["t0", "t1"], classes, scores))
@@ -60,3 +69,85 @@ def test_awkward_labels_are_read_back(tmp_path, classes):
 def test_nan_never_becomes_a_prediction():
     with pytest.raises(EarmarkError, match="NaN"):
         predictions.table(["a"], ["x", "y"], np.array([[np.nan, 1]]))
+
+
+def sampled(folder, classes, header, *cells):
+    """Data with two test clips, and a sample submission if there is a header."""
+    tones(folder, classes, each=2, tests=2)
+    if header:
+        write_rows(folder / "sample_submission.csv", header, ("t0.wav", *cells), ("t1.wav", *cells))
+    return read(folder)
+
+
+@pytest.mark.parametrize(
+    ("classes", "header", "cells", "metric", "first_row"),
+    [
+        ("abcd", ("fname", "label"), ["a b c"], "map3", ["b a c"]),
+        ("abcd", ("fname", "label"), ["a b"], "map2", ["b a"]),
+        (("a a", "b b"), ("fname", "label"), ["a a"], "balanced_accuracy", ["b b"]),
+        ("01", ("fname", "target"), ["0"], "balanced_accuracy", ["1"]),
+        ("01", ("fname", "probability"), ["0"], "roc_auc", ["0.6"]),
+        (("neg", "pos"), ("fname", "hasbird"), ["0.5"], "roc_auc", ["0.6"]),
+        (("dog", "rain"), ("fname", "dog"), ["0"], "roc_auc", ["0.25"]),
+        ("abc", ("fname", "c", "a", "b"), [0, 0, 0], "balanced_accuracy", ["0.1", "0.25", "0.6"]),
+        ("abc", None, [], "balanced_accuracy", ["b"]),
+    ],
+)
+def test_the_sample_decides_the_shape_and_the_headline(
+    tmp_path, classes, header, cells, metric, first_row
+):
+    dataset = sampled(tmp_path, tuple(classes), header, *cells)
+    scores = np.tile([0.25, 0.6, 0.1, 0.05][: len(classes)], (2, 1))
+    table = submission(dataset, predictions.table(dataset.test.index, dataset.classes, scores))
+    assert (headline_metric(dataset), table.iloc[0, 1:].tolist()) == (metric, first_row)
+    assert headline_metric(replace(dataset, metric="log_loss")) == "log_loss"
+
+
+def test_fsdkaggle2018_without_its_sample_is_still_map3(tmp_path):
+    tones(tmp_path, each=2)
+    (tmp_path / "train.csv").rename(tmp_path / "train_post_competition.csv")
+    assert headline_metric(read(tmp_path)) == "map3"
+
+
+@pytest.mark.parametrize("pair", ["0 1", "no yes", "False True", "no_bird bird", "normal cough"])
+def test_the_positive_of_two_classes(pair):
+    assert positive_class("probability", sorted(pair.split())) == pair.split()[1]
+
+
+def test_one_probability_is_scored_as_scikit_learn_does(tmp_path):
+    random = np.random.default_rng(0)
+    true, found = random.integers(2, size=40), random.random(40).round(2)
+    write_rows(tmp_path / "truth.csv", ("fname", "label"), *enumerate(true))
+    write_rows(tmp_path / "sub.csv", ("fname", "probability"), *enumerate(found))
+    files = tmp_path / "sub.csv", tmp_path / "truth.csv"
+    assert score_file(*files).at["All", "roc_auc"] == pytest.approx(sk.roc_auc_score(true, found))
+    assert f"{sk.log_loss(true, found):.4f}" in earmark("score", *files, "--metric", "log loss")
+
+
+@pytest.mark.parametrize(
+    "rows",
+    [
+        [("fname", "label"), (1, "dog rain"), (2, "dog rain")],
+        [("fname", "dog", "rain"), (1, 0.9, 0.1), (2, 0.9, 0.1)],
+    ],
+)
+def test_a_truth_label_that_no_class_matches_is_named(tmp_path, rows):
+    write_rows(tmp_path / "truth.csv", ("fname", "label"), (1, "Dog"), (2, "Rian"))
+    write_rows(tmp_path / "sub.csv", *rows)
+    graded = grade(tmp_path / "sub.csv", tmp_path / "truth.csv")
+    assert graded.scores.at["All", "map3"] == 0.5
+    assert graded.notes[0].endswith("on 1 of 2 clips: Rian.")
+
+
+def test_labels_are_scored_by_labels_and_never_by_a_metric_of_probabilities(tmp_path):
+    true, guessed = "aaaabc", "aaabaa"
+    write_rows(tmp_path / "truth.csv", ("fname", "label"), *enumerate(true))
+    write_rows(tmp_path / "sub.csv", ("fname", "label"), *enumerate(guessed))
+    files = tmp_path / "sub.csv", tmp_path / "truth.csv"
+    assert score_file(*files).loc["All"].to_dict() == {
+        "clips": 6,
+        "balanced_accuracy": 0.25,
+        "accuracy": 0.5,
+    }
+    with pytest.raises(EarmarkError, match="needs probabilities"):
+        grade(*files, "auc")

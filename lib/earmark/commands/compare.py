@@ -9,7 +9,10 @@ from earmark.data.dataset import Dataset
 from earmark.errors import EarmarkError
 from earmark.runner.recipe import read_yaml
 from earmark.scoring import predictions
-from earmark.scoring.metrics import Truth
+from earmark.scoring.leaderboard import CONSTANT
+from earmark.scoring.metrics import constant_guess
+from earmark.scoring.truth import Truth, learnable_rows
+from earmark.scoring.verdict import warnings
 from earmark.store.out import RECIPE
 from earmark.system.terminal import console, print_table
 
@@ -21,16 +24,13 @@ def compare(outs: list[Path]) -> None:
     if len(set(names)) < len(names):
         names = [f"{number}: {out}" for number, out in enumerate(outs, 1)]
     experiments = dict(zip(names, outs, strict=True))
-    scores, clips = score_differences(experiments)
+    scores, caption = score_differences(experiments)
     differing = parameter_differences(experiments)
     if len(differing):
         print_table(differing, "Parameters that differ:")
     else:
         console.print("The parameters are the same.")
-    print_table(
-        scores,
-        f"First blends, out of fold, on {clips:,} shared clips. Gains are over the first row.",
-    )
+    print_table(scores, caption)
 
 
 def parameter_differences(experiments: dict[str, Path]) -> pd.DataFrame:
@@ -60,14 +60,18 @@ def parameter_differences(experiments: dict[str, Path]) -> pd.DataFrame:
         }
         recipe |= {
             "description": "",
+            "metric": recipe.get("metric") or "-",
             "data fingerprint": Dataset.load(experiments[name]).fingerprint[:8],
         }
     table = pd.DataFrame({name: flat(recipe) for name, recipe in recipes.items()}).fillna("-")
     return table[table.nunique(axis=1) > 1]
 
 
-def score_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, int]:
-    """Scores on the clips whose name, audio and label are the same everywhere."""
+def score_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, str]:
+    """Scores on the clips whose name, audio and label are the same everywhere, and a caption.
+
+    The metric is the first experiment's.
+    """
     datasets, oofs = {name: Dataset.load(out) for name, out in experiments.items()}, {}
     for name, out in experiments.items():
         if not (out / "ensemble" / "oof.csv").exists():
@@ -75,7 +79,7 @@ def score_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, int]:
         oofs[name] = predictions.read(out / "ensemble" / "oof.csv")
     first, *_ = experiments
     facts = [
-        datasets[name].train.loc[oof.index, ["audio_id", "label"]] for name, oof in oofs.items()
+        learnable_rows(datasets[k], oof.index)[["audio_id", "label"]] for k, oof in oofs.items()
     ]
     shared = set.intersection(*(set(rows.itertuples(name=None)) for rows in facts))
     if not shared or any(
@@ -96,4 +100,13 @@ def score_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, int]:
                 "high": gain.high,
                 "verdict": gain.verdict,
             }
-    return pd.DataFrame(list(rows.values()), list(rows)), len(truth.names)
+    rows[CONSTANT] = {
+        metric: truth.score(constant_guess(datasets[first], truth.names, metric), metric)
+        for metric in (truth.metric, "accuracy")
+    }
+    caption = [
+        *warnings(datasets[first], truth, oofs),
+        f"First blends, out of fold, on {len(truth.names):,} shared clips. "
+        "Gains are over the first row.",
+    ]
+    return pd.DataFrame(list(rows.values()), list(rows)), "\n".join(caption)

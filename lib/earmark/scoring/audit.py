@@ -1,5 +1,7 @@
 """The label audit: which labels the models that never met a clip disagree with most."""
 
+import os
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -9,11 +11,12 @@ from earmark.data import labels
 from earmark.data.dataset import Dataset
 from earmark.data.ingest.tables import defused, write_table
 from earmark.runtime.odds import logits, probabilities
-from earmark.scoring.metrics import Truth
+from earmark.scoring.truth import Truth, learnable_rows
 from earmark.system.files import file_digest, read_json, write_json
 
 WRONG_IF_VERIFIED, WRONG_IF_UNVERIFIED = 0.02, 0.25
 COLUMNS = ["fname", "label", "suggested", "score"]
+RECORD = "steps/suspects.json"
 
 
 def suspects(dataset: Dataset, oof: pd.DataFrame) -> pd.DataFrame:
@@ -23,7 +26,7 @@ def suspects(dataset: Dataset, oof: pd.DataFrame) -> pd.DataFrame:
     often a verified or unverified label is taken to be wrong. Clips that the user has reviewed are
     left out, and so are those of a class that their model never met.
     """
-    rows = dataset.train.loc[oof.index.intersection(dataset.learnable, sort=False)]
+    rows = learnable_rows(dataset, oof.index)
     truth = Truth.of(dataset, rows)
     scores, guesses = truth.scores(oof), truth.guesses(oof)
     prior = np.where(rows["verified"], WRONG_IF_VERIFIED, WRONG_IF_UNVERIFIED)
@@ -48,15 +51,28 @@ def questions(table: pd.DataFrame) -> pd.Series:
 
 
 def write_suspects(out: Path, table: pd.DataFrame, *, in_use: bool = False) -> Path:
-    """Write OUT/suspects.csv, or beside it if the user has edited it or a recipe relies on it."""
-    record = out / "steps" / "suspects.json"
-    written = read_json(record)
-    for number in range(1, 10**6):
+    """Write OUT/suspects.csv, or beside it if that would change a list that is not ours alone.
+
+    A list is the user's once they have edited it, and with `in_use`, when a recipe may name it.
+    """
+    written = read_json(out / RECORD)
+    rows = [[*row[:3], f"{row[3]:.5g}"] for row in table.itertuples(index=False)]
+    newest = written.get("newest", {})
+    for number in count(1):
         path = out / ("suspects.csv" if number == 1 else f"suspects-{number}.csv")
-        ours = path.exists() and file_digest(path) == written.get(path.name)
-        if not path.exists() or (ours and not (in_use and number == 1)):
+        ours = path.is_file() and file_digest(path) == written.get(path.name)
+        unchanged = newest == {"file": path.name, "rows": rows}
+        if not os.path.lexists(path) or (ours and (unchanged or not in_use)):
             break
-    rows = [[*map(defused, row[:3]), f"{row[3]:.5g}"] for row in table.itertuples(index=False)]
-    write_table(path, COLUMNS, rows, for_spreadsheets=True)
-    write_json(record, written | {path.name: file_digest(path)})
+    safe = [[*map(defused, row[:3]), row[3]] for row in rows]
+    write_table(path, COLUMNS, safe, for_spreadsheets=True)
+    written |= {path.name: file_digest(path), "newest": {"file": path.name, "rows": rows}}
+    write_json(out / RECORD, written)
     return path
+
+
+def newest_suspects(out: Path) -> tuple[str, pd.DataFrame]:
+    """The name of the list written last, and its rows as they were written. Empty if none was."""
+    newest = read_json(out / RECORD).get("newest", {})
+    table = pd.DataFrame(newest.get("rows", []), columns=COLUMNS).astype({"score": float})
+    return newest.get("file", ""), table.set_index("fname", drop=False)

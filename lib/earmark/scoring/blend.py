@@ -8,7 +8,7 @@ import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.runtime.odds import log_loss, logits, probabilities
-from earmark.scoring.metrics import Truth
+from earmark.scoring.truth import Truth
 
 Tables = Mapping[str, pd.DataFrame]
 PULL = 5.0  # toward equal shares, in units of summed log loss: it matters only on small sets

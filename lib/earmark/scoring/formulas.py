@@ -14,13 +14,9 @@ from functools import partial
 import numpy as np
 
 from earmark.errors import EarmarkError, nearest
+from earmark.scoring.predictions import ranked
 
 Terms = tuple[np.ndarray, np.ndarray]  # earned and possible, each (clips, columns)
-
-
-def ranked(scores: np.ndarray, count: int) -> np.ndarray:
-    """The columns of each row's highest scores, best first."""
-    return np.argsort(-np.asarray(scores), axis=1, kind="stable")[:, :count]
 
 
 def guesses(scores: np.ndarray, multilabel: bool) -> np.ndarray:

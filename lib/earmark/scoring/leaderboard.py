@@ -1,5 +1,6 @@
-"""Scores of members and blends side by side, as metrics.json keeps them."""
+"""Members and blends side by side: the tables that show them, and metrics.json that keeps them."""
 
+import json
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -7,14 +8,16 @@ from typing import Any
 import pandas as pd
 
 from earmark.data.dataset import Dataset
-from earmark.scoring import predictions
+from earmark.scoring import formulas, metrics, predictions, verdict
 from earmark.scoring.blend import Blend, blend
-from earmark.scoring.members import Member
-from earmark.scoring.metrics import Truth, main_metric, oof_scores, scores_on_test
+from earmark.scoring.competition import headline_metric
+from earmark.scoring.members import Member, training_seconds
 from earmark.scoring.submission import submission, write_submission
+from earmark.scoring.truth import Truth
 from earmark.system.files import read_json, write_json
 
 BLEND_PRODUCTS = ("metrics.json", "submission.csv", "submissions", "ensemble")
+CONSTANT = "constant guess"
 Specs = Mapping[str, Mapping[str, Any]]
 
 
@@ -39,24 +42,22 @@ def make_blends(dataset: Dataset, members: Mapping[str, Member], specs: Specs) -
 
 def by_fold(dataset: Dataset, members: Mapping[str, Member]) -> pd.DataFrame:
     """The headline score of each member (rows) on each fold (columns)."""
-    rows = {}
-    for name, oof in tables(members, "oof").items():
-        folds = dataset.train["fold"].loc[oof.index]
-        parts = {
-            fold: Truth.headline(dataset, folds.index[folds == fold]) for fold in sorted(set(folds))
-        }
-        rows[name] = {f"fold {fold}": truth.score(oof) for fold, truth in parts.items()}
-    return pd.DataFrame(rows).T
+    oofs = tables(members, "oof")
+    folds = dataset.train["fold"].loc[next(iter(oofs.values())).index]
+    parts = {f"fold {k}": Truth.headline(dataset, rows.index) for k, rows in folds.groupby(folds)}
+    scores = {k: [truth.score(oof) for oof in oofs.values()] for k, truth in parts.items()}
+    return pd.DataFrame(scores, list(oofs))
 
 
 def member_scores(dataset: Dataset, members: Mapping[str, Member]) -> pd.DataFrame:
+    """The members and the constant guess, from best to worst."""
+    oofs = tables(members, "oof")
     rows = {
-        name: oof_scores(dataset, member.table("oof")) | {"seconds": member.seconds}
-        for name, member in members.items()
+        name: metrics.oof_scores(dataset, oof) | {"seconds": training_seconds([members[name]])}
+        for name, oof in oofs.items()
     }
-    return pd.DataFrame(rows).T.sort_values(
-        main_metric(dataset.multilabel), ascending=False, kind="stable"
-    )
+    rows[CONSTANT] = metrics.constant_scores(dataset, next(iter(oofs.values())).index)
+    return _sorted(rows, headline_metric(dataset))
 
 
 def against_best(
@@ -66,13 +67,13 @@ def against_best(
     oofs, rows = tables(members, "oof"), {}
     for name, made in blends.items():
         truth = Truth.headline(dataset, made.oof.index)
-        scores = {member: truth.score(oofs[member]) for member in made.powers}
-        best = max(scores, key=scores.__getitem__)
+        merits = {member: truth.sign * truth.score(oofs[member]) for member in made.powers}
+        best = max(merits, key=merits.__getitem__)
         gain = truth.gain(made.oof, over=oofs[best])
         rows[name] = {
             truth.metric: truth.score(made.oof),
             "best member": best,
-            "its score": scores[best],
+            "its score": truth.sign * merits[best],
         }
         rows[name] |= {"gain": gain.value, "low": gain.low, "high": gain.high}
         rows[name]["verdict"] = gain.verdict
@@ -87,45 +88,83 @@ def publish(
     specs: Specs,
 ) -> None:
     """Write every blend's submission, the first blend's tables, and metrics.json."""
-    scores: dict[str, Any] = {"members": {}, "blends": {}}
-    for name, member in members.items():
-        scores["members"][name] = oof_scores(dataset, member.table("oof"))
-        scores["members"][name] |= scores_on_test(dataset, member.table("test"))
-        scores["members"][name] |= {"seconds": member.seconds}
-    for index, (name, made) in enumerate(blends.items()):
-        pooling = specs[name].get("pooling")
-        test = made.of(tables(members, "test", pooling))
-        scores["blends"][name] = oof_scores(dataset, made.oof) | scores_on_test(dataset, test)
-        scores["blends"][name] |= {"seconds": sum(members[m].seconds for m in made.powers)}
-        if len(test):
-            for path in [f"submissions/{name}.csv", "submission.csv"][: 1 if index else 2]:
-                write_submission(out / path, submission(dataset, test))
-        if not index:
-            predictions.write(out / "ensemble" / "oof.csv", made.oof)
-            if len(test):
-                predictions.write(out / "ensemble" / "test.csv", test)
-            folds = {member: members[member].folds for member in members}
-            recipe = {"name": name, "powers": made.powers, "pooling": pooling, "folds": folds}
-            write_json(out / "ensemble" / "blend.json", recipe)
-    truth = Truth.headline(dataset, next(iter(blends.values())).oof.index)
-    verified = "verified " if 0 < dataset.train["verified"].mean() < 1 else ""
-    about = {"metric": truth.metric, "scored_on": f"{len(truth.names):,} {verified}clips"}
-    write_json(out / "metrics.json", about | scores)
+    poolings = {name: specs[name].get("pooling") for name in blends}
+    tests = {
+        name: made.of(tables(members, "test", poolings[name])) for name, made in blends.items()
+    }
+    name, first = next(iter(blends.items()))
+    predictions.write(out / "ensemble" / "oof.csv", first.oof)
+    folds = {member: members[member].folds for member in members}
+    recipe = {"name": name, "powers": first.powers, "pooling": poolings[name], "folds": folds}
+    write_json(out / "ensemble" / "blend.json", recipe)
+    if len(dataset.test):
+        predictions.write(out / "ensemble" / "test.csv", tests[name])
+        for other, test in tests.items():
+            table = submission(dataset, test)
+            write_submission(out / "submissions" / f"{other}.csv", table)
+            if other == name:
+                write_submission(out / "submission.csv", table)
+    record = json.dumps(_record(dataset, members, blends, tests))
+    write_json(out / "metrics.json", json.loads(record, parse_constant=lambda _: None))  # no NaN
+
+
+def _record(
+    dataset: Dataset,
+    members: Mapping[str, Member],
+    blends: Mapping[str, Blend],
+    tests: Mapping[str, pd.DataFrame],
+) -> dict[str, Any]:
+    first = next(iter(blends.values())).oof
+    truth, ranking = Truth.headline(dataset, first.index), metrics.main_metric(dataset.multilabel)
+
+    def scores(oof: pd.DataFrame, test: pd.DataFrame, *trained: str) -> dict[str, float]:
+        seconds = training_seconds([members[name] for name in trained])
+        found = metrics.oof_scores(dataset, oof) | metrics.scores_on_test(dataset, test)
+        return found | {ranking: truth.score(oof, ranking), "seconds": seconds}
+
+    constant = metrics.constant_scores(dataset, first.index)
+    constant[ranking] = truth.score(metrics.constant_guess(dataset, first.index, ranking), ranking)
+    oofs = tables(members, "oof")
+    return {
+        "metric": truth.metric,
+        "scored_on": verdict.scored_on(dataset, truth),
+        "members": {
+            name: scores(oofs[name], members[name].table("test"), name) for name in members
+        },
+        "blends": {name: scores(b.oof, tests[name], *b.powers) for name, b in blends.items()},
+        "constant_guess": constant,
+        "unscored_classes": metrics.unscored_classes(dataset),
+        "verdict": verdict.judge(dataset, oofs, {name: b.oof for name, b in blends.items()}),
+        "by_class": truth.by_class(first).to_dict("index"),
+        "confused_pairs": truth.confused_pairs(first).to_dict("records"),
+    }
 
 
 def leaderboard(out: Path) -> pd.DataFrame:
-    """Blends, then members from best to worst. Empty until the experiment has finished."""
+    """Blends, members and the constant guess, best first. Empty until the experiment finishes."""
     saved = read_json(out / "metrics.json")
     if not saved:
         return pd.DataFrame()
-    members = sorted(saved["members"].items(), key=lambda item: -item[1][saved["metric"]])
-    rows = {f"blend: {name}": scores for name, scores in saved["blends"].items()} | dict(members)
-    return pd.DataFrame(list(rows.values()), list(rows))
+    rows = saved["members"] | {verdict.BLEND + name: row for name, row in saved["blends"].items()}
+    rows |= {CONSTANT: saved["constant_guess"]} if "constant_guess" in saved else {}
+    board = _sorted(rows, saved["metric"])
+    return board.drop(columns={"map3", "lwlrap"} - {saved["metric"]}, errors="ignore")
+
+
+def _sorted(rows: Mapping[str, Mapping[str, float]], metric: str) -> pd.DataFrame:
+    board = pd.DataFrame(list(rows.values()), list(rows), dtype=float)
+    return board.sort_values(metric, ascending=formulas.metric(metric).sign < 0, kind="stable")
+
+
+def legend(out: Path) -> str:
+    """How to read the leaderboard."""
+    return (
+        f"Out-of-fold scores on {read_json(out / 'metrics.json')['scored_on']}; low and high bound "
+        "a 95% interval. Time is training, summed over folds, with any pretraining."
+    )
 
 
 def caption(out: Path) -> str:
-    saved = read_json(out / "metrics.json")
-    return (
-        f"Out-of-fold scores on {saved['scored_on']}; low and high bound a 95% interval. "
-        "Time is training, summed over folds."
-    )
+    """What the leaderboard shows and how to read it, a sentence on each line."""
+    said = read_json(out / "metrics.json").get("verdict", {})
+    return "\n".join([*said.get("answer", []), *said.get("warnings", []), legend(out)])

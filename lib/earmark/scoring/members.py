@@ -1,5 +1,6 @@
 """A member: the same training on each fold, and the tables that its folds make together."""
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import pandas as pd
 
 from earmark.data.dataset import Dataset
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, some
 from earmark.scoring import predictions
 from earmark.scoring.blend import geometric_mean
 from earmark.store.out import PROVENANCE, fold_folder, table_name
@@ -37,12 +38,7 @@ class Member:
         records = self.records
         if any(record.get("data") != self.dataset.fingerprint for record in records):
             return False
-        alike = {digest(r["parameters"] | {"fold": 0, "data": "", "out": ""}) for r in records}
-        return len(alike) == 1 or not any(record["by_hand"] for record in records)
-
-    @property
-    def seconds(self) -> float:
-        return float(sum(record["seconds"] for record in self.records))
+        return len(set(map(_settings, records))) == 1 or not any(r["by_hand"] for r in records)
 
     def table(self, part: str, pooling: str | None = None) -> pd.DataFrame:
         """The "oof" rows of all folds, or the geometric mean of their "test" predictions."""
@@ -64,10 +60,25 @@ class Member:
             predictions.write(self.out / "members" / self.name / f"{part}.csv", self.table(part))
 
 
+def training_seconds(members: Iterable[Member]) -> float:
+    """The time of every fold, and of each pretraining once, however many folds share it."""
+    records = [(member.name, record) for member in members for record in member.records]
+    pretrainings = {
+        record.get("pretraining") or name: record.get("pretraining_seconds") or 0
+        for name, record in records
+    }
+    return float(sum(record["seconds"] for _, record in records) + sum(pretrainings.values()))
+
+
 def gather(out: Path, dataset: Dataset, names: list[str], folds: list[int]) -> dict[str, Member]:
-    """The named members, or all that are whole, with their tables written."""
-    found = names or sorted(path.name for path in out.glob("members/*"))
-    members = {name: Member(out, name, folds or dataset.folds, dataset) for name in found}
+    """The members to analyse, with their tables written.
+
+    With neither `names` nor `folds`, these are the members on the folds that they share.
+    """
+    found = names or sorted(path.name for path in out.glob("members/*") if path.is_dir())
+    finished = {name: _finished_folds(out, name, dataset) for name in found}
+    used = folds or (not names and _shared(finished)) or dataset.folds
+    members = {name: Member(out, name, used, dataset) for name in found}
     whole = {name: member for name, member in members.items() if member.is_whole}
     partial = [name for name in members if name not in whole]
     if partial and (names or not whole):
@@ -77,8 +88,37 @@ def gather(out: Path, dataset: Dataset, names: list[str], folds: list[int]) -> d
         )
     if not whole:
         raise EarmarkError(f"{out} has no trained members yet.")
+    if not folds and used != dataset.folds:
+        print(
+            f"Using fold{'s' * (len(used) > 1)} {some(used)} of {len(dataset.folds)}: "
+            f"no other is finished for {'all of ' * (len(whole) > 1)}{', '.join(whole)}."
+        )
     if partial:
         print(f"Left out, as their folds are incomplete or stale: {', '.join(partial)}")
-    for member in whole.values():
-        member.write_tables()
+    for name, member in whole.items():
+        has_tables = (out / "members" / name / "oof.csv").exists()
+        if not (has_tables and set(used) < set(finished[name])):  # never swap a whole for a part
+            member.write_tables()
     return whole
+
+
+def _settings(record: Mapping[str, Any]) -> str:
+    return digest(record["parameters"] | {"fold": 0, "data": "", "out": ""})
+
+
+def _finished_folds(out: Path, name: str, dataset: Dataset) -> list[int]:
+    """The folds trained on this data. If their settings differ, those with the newest."""
+    records = zip(dataset.folds, Member(out, name, dataset.folds, dataset).records, strict=True)
+    done = {fold: record for fold, record in records if record.get("data") == dataset.fingerprint}
+    if not done or Member(out, name, list(done), dataset).is_whole:
+        return list(done)
+    newest = _settings(max(done.values(), key=lambda record: record["date"]))
+    return [fold for fold, record in done.items() if _settings(record) == newest]
+
+
+def _shared(finished: Mapping[str, list[int]]) -> list[int]:
+    """The folds that all members have, or failing that, the most members."""
+    sets = [set(folds) for folds in finished.values() if folds]
+    choices = [[own for own in sets if fold in own] for fold in sorted(set().union(*sets))]
+    shared = [(len(choice), sorted(set.intersection(*choice))) for choice in choices]
+    return max(shared, key=lambda found: (found[0], len(found[1])), default=(0, []))[1]

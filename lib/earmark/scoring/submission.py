@@ -1,5 +1,6 @@
-"""Writing a submission in the competition's format, and scoring one as Kaggle does."""
+"""Writing a submission in the competition's own shape."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -7,38 +8,67 @@ import pandas as pd
 
 from earmark.data import labels
 from earmark.data.dataset import Dataset
-from earmark.data.ingest.listings import USUAL_NAMES
-from earmark.data.ingest.tables import Table, header_with, key, read_table, write_table
+from earmark.data.ingest.tables import write_table
 from earmark.errors import EarmarkError, some
-from earmark.scoring import metrics
+from earmark.scoring.competition import Shape, positive_class, submission_shape
+from earmark.scoring.formulas import guesses
 from earmark.scoring.predictions import ranked
 
 
 def submission(dataset: Dataset, predictions: pd.DataFrame) -> pd.DataFrame:
-    """The sample submission's rows and columns: three labels, or one score per class."""
-    names = dataset.test.index
-    _require_same_clips(predictions.index.tolist(), names.tolist(), "the sample submission")
-    scores = predictions.loc[names, dataset.classes]
-    default = ["fname", *(dataset.classes if dataset.multilabel else ["label"])]
-    header = dataset.submission_header if len(dataset.submission_header) > 1 else default
-    if len(header) > 2:
+    """The sample submission's rows and columns, filled as it is."""
+    names, shape = dataset.test.index, submission_shape(dataset)
+    require_same_clips(predictions.index.tolist(), names.tolist(), "the sample submission")
+    scores, header = predictions.loc[names, dataset.classes], _header(dataset, shape)
+    if shape.kind in ("columns", "probability"):
+        wanted = header[1:] if shape.kind == "columns" else [_positive(dataset)]
         scores.columns = pd.Index([labels.identity(name) for name in dataset.classes])
-        cells = (
-            scores[[labels.identity(name) for name in header[1:]]].map("{:.7g}".format).to_numpy()
-        )
+        cells = scores[[labels.identity(name) for name in wanted]].map("{:.7g}".format).to_numpy()
     else:
-        top = np.array(dataset.classes)[ranked(scores.to_numpy())]
-        cells = np.array([[labels.join(row, " ")] for row in top.tolist()], object)
+        values, classes = scores.to_numpy(), np.array(dataset.classes, object)
+        chosen = guesses(values, True) if shape.kind == "tags" else ranked(values, shape.count)
+        is_lone = shape.kind == "ranked" and shape.count == 1
+        texts = [
+            classes[r[0]] if is_lone else labels.join(classes[r], shape.separator) for r in chosen
+        ]
+        cells = np.array(texts, object)[:, None]
     return pd.DataFrame(np.column_stack([names.to_numpy(object), cells]), columns=header)
+
+
+def describe(dataset: Dataset) -> str:
+    """What a row of the submission holds."""
+    shape = submission_shape(dataset)
+    if shape.kind == "probability":
+        return f"the probability of the class {_positive(dataset)}"
+    if shape.kind == "ranked":
+        return "one label" if shape.count == 1 else f"{shape.count} labels, best first"
+    return "every label that applies" if shape.kind == "tags" else "a probability for each class"
+
+
+def _header(dataset: Dataset, shape: Shape) -> list[str]:
+    if len(dataset.submission_header) > 1:
+        return dataset.submission_header
+    return ["fname", *(dataset.classes if shape.kind == "columns" else ["label"])]
+
+
+def _positive(dataset: Dataset) -> str:
+    column = dataset.submission_header[1]
+    if (name := positive_class(column, dataset.classes)) is None:
+        raise EarmarkError(
+            f"The sample submission asks for one probability, {column!r}, but there are "
+            f"{len(dataset.classes)} classes. Name that column after one of them."
+        )
+    return name
 
 
 def write_submission(path: Path, table: pd.DataFrame) -> None:
     write_table(path, table.columns.tolist(), table.to_numpy().tolist())
 
 
-def _require_same_clips(
-    ours: list[str], theirs: list[str], source: str, *, extra: bool = False
+def require_same_clips(
+    ours: Sequence[str], theirs: Sequence[str], source: str, *, extra: bool = False
 ) -> None:
+    """Refuse a submission whose rows are not those of `source`. With `extra`, more may be there."""
     index = pd.Index(ours)
     faults = {
         "repeats": index[index.duplicated()].tolist(),
@@ -49,82 +79,3 @@ def _require_same_clips(
         f"The submission {fault} {some(names, 5)}." for fault, names in faults.items() if names
     ]:
         raise EarmarkError(" ".join(found))
-
-
-def _read(path: Path) -> tuple[Table, list[str]]:
-    table = read_table(path, header_with(*USUAL_NAMES["fname"]))
-    at = table.column(*USUAL_NAMES["fname"]) if table else None
-    if table is None or at is None:
-        raise EarmarkError(f"{path} needs a header with a column named fname.")
-    return table, [cells[at].replace("\\", "/") for _, cells in table.rows]
-
-
-def score_file(submitted: Path, truth: Path) -> pd.DataFrame:
-    """The score of all scored clips, and of each usage. Ignored rows don't count."""
-    (guesses, guessed), (answers, names) = _read(submitted), _read(truth)
-    label, usage = answers.column(*USUAL_NAMES["label"]), answers.column("usage")
-    split = answers.column("split")
-    if label is None:
-        raise EarmarkError(f"{truth} needs a column named label.")
-    rows = pd.DataFrame(
-        [
-            (name, cells[label], "" if usage is None else cells[usage].capitalize())
-            for name, (_, cells) in zip(names, answers.rows, strict=True)
-            if cells[label] and (split is None or cells[split] != "train")
-        ],
-        columns=["fname", "label", "usage"],
-    ).drop_duplicates()
-    rows = rows[rows["usage"] != "Ignored"]
-    if rows.empty or rows["fname"].duplicated().any():
-        raise EarmarkError(f"{truth} must give each scored clip exactly one row with a label.")
-    _require_same_clips(guessed, rows["fname"].tolist(), truth.name, extra=True)
-    by_name = dict(zip(guessed, (cells for _, cells in guesses.rows), strict=True))
-    cells = [by_name[name] for name in rows["fname"]]
-    if (at := guesses.column("label", "labels")) is not None or len(guesses.header) == 2:
-        metric, possible = "map3", np.ones(len(rows))
-        known = {labels.identity(text) for text in rows["label"]}
-        made = [_guesses(row[1 if at is None else at], known) for row in cells]
-        if not known & {guess for row in made for guess in row}:
-            raise EarmarkError(
-                f"No guess in {submitted} is a label in {truth}. The submission goes first."
-            )
-        pairs = zip(map(labels.identity, rows["label"]), made, strict=True)
-        earned = np.array([metrics.average_precision(*pair) for pair in pairs])
-    else:
-        plural = key(answers.header[label]) in ("labels", "tags")
-        metric, earned, possible = _score_columns(guesses, cells, rows["label"].tolist(), plural)
-    parts = {"All": np.ones(len(rows), bool)}
-    parts |= {name: (rows["usage"] == name).to_numpy() for name in ("Public", "Private")}
-    scores = {
-        k: (at.sum(), earned[at].sum() / possible[at].sum()) for k, at in parts.items() if at.any()
-    }
-    return pd.DataFrame.from_dict(scores, "index", columns=["clips", metric])
-
-
-def _guesses(cell: str, known: set[str]) -> list[str]:
-    """The labels in a cell. A lone label with a space in it needs no quotes."""
-    parts = [cell] if labels.identity(cell) in known else labels.split(cell, " ")
-    return [labels.identity(part) for part in parts]
-
-
-def _score_columns(
-    guesses: Table, cells: list[list[str]], answers: list[str], plural: bool
-) -> tuple[str, np.ndarray, np.ndarray]:
-    classes = [labels.identity(name) for name in guesses.header[1:]]
-    try:
-        scores = np.array([row[1:] for row in cells], float)
-    except ValueError as error:
-        raise EarmarkError(f"{guesses.path} has a score that is not a number: {error}") from error
-    if not np.isfinite(scores).all():
-        raise EarmarkError(f"{guesses.path} has a score that is not a finite number.")
-    several = plural or any(
-        labels.identity(text) not in classes and "," in text for text in answers
-    )
-    written = [
-        labels.join(map(labels.identity, labels.parts(t, multilabel=several))) for t in answers
-    ]
-    metric = metrics.main_metric(several)
-    targets = labels.to_targets(written, classes, multilabel=True)
-    if not targets.any():
-        raise EarmarkError(f"The columns of {guesses.path} are not the classes in the truth.")
-    return metric, *metrics.per_clip_scores(targets, scores, metric)

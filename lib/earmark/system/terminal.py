@@ -1,6 +1,9 @@
 """Printing. Users' text is never read as markup."""
 
+import codecs
+import io
 import re
+import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -11,11 +14,24 @@ if TYPE_CHECKING:
 
 HEADINGS = {
     "map3": "MAP@3",
-    "balanced_accuracy": "balanced",
+    "balanced_accuracy": "balanced accuracy",
     "macro_f1": "macro-F1",
+    "f1": "F1",
+    "roc_auc": "ROC-AUC",
+    "average_precision": "average precision",
+    "log_loss": "log loss",
     "all_clips": "all clips",
+    "seconds": "time",
 }
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+if isinstance(sys.stdout, io.TextIOWrapper) and codecs.lookup(sys.stdout.encoding).name != "utf-8":
+    sys.stdout.reconfigure(errors="backslashreplace")  # what the locale lacks is spelled, not fatal
+
+
+def heading(name: str) -> str:
+    """A column's name as people read it."""
+    return HEADINGS.get(name) or re.sub(r"^map(?=\d+$)", "MAP@", name)
 
 
 def printable(text: str) -> str:
@@ -38,8 +54,8 @@ def print_facts(facts: Mapping[str, str]) -> None:
 def presentable(table: "pd.DataFrame") -> "pd.DataFrame":
     """The table under the headings that people read, with seconds as a duration."""
     if "seconds" in table:
-        table = table.assign(seconds=table["seconds"].map(duration))
-    return table.rename(columns=HEADINGS | {"seconds": "time"})
+        table = table.assign(seconds=table["seconds"].map(duration, na_action="ignore"))
+    return table.rename(columns=lambda name: heading(name) if isinstance(name, str) else name)
 
 
 def print_table(table: "pd.DataFrame", caption: str = "") -> None:

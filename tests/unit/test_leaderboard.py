@@ -1,0 +1,166 @@
+import json
+import os
+import subprocess
+import sys
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from helpers import read, tones
+from sklearn import metrics as sk
+from sklearn.dummy import DummyClassifier
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+
+from earmark.commands.compare import score_differences
+from earmark.errors import EarmarkError
+from earmark.scoring import leaderboard, metrics, predictions
+from earmark.scoring.members import gather
+from earmark.store.out import PROVENANCE, fold_folder
+from earmark.system.files import write_json
+
+
+@pytest.fixture(scope="module")
+def even(tmp_path_factory):
+    dataset = read(tones(tmp_path_factory.mktemp("data"), ("a", "b", "c"), each=20), folds=3)
+    return relabelled(dataset, "abc" * 20, np.arange(60) // 3 % 3 + 1)
+
+
+def relabelled(dataset, labels, folds):
+    clips, train = dataset.clips.copy(), dataset.clips["split"] == "train"
+    clips.loc[train, "label"], clips.loc[train, "fold"] = list(labels), folds
+    clips.loc[train, "source"] = np.arange(train.sum())
+    return replace(dataset, clips=clips, classes=sorted(set(labels)))
+
+
+def train(out, dataset, name, guesses, folds=(1, 2, 3), **record):
+    """A member whose first guess for each training clip is given."""
+    scores = 0.1 + 0.7 * (np.array(list(guesses))[:, None] == dataset.classes)
+    oof = predictions.table(
+        dataset.train.index, dataset.classes, scores / scores.sum(axis=1, keepdims=True)
+    )
+    for fold in folds:
+        folder = fold_folder(out, name, fold)
+        predictions.write(folder / "oof.csv", oof[dataset.train["fold"] == fold])
+        predictions.write(
+            folder / "test.csv", oof[: len(dataset.test)].set_axis(dataset.test.index)
+        )
+        usual = {
+            "data": dataset.fingerprint,
+            "parameters": {},
+            "by_hand": True,
+            "seconds": 2,
+            "date": "1",
+        }
+        write_json(folder / PROVENANCE, usual | record)
+
+
+def publish(out, dataset, **blends):
+    dataset.save(out)
+    members = gather(out, dataset, [], [])
+    specs = {
+        k: {"weights": dict.fromkeys(v, 1), "fitted": True}
+        for k, v in (blends or {"all": members}).items()
+    }
+    leaderboard.publish(
+        out, dataset, members, leaderboard.make_blends(dataset, members, specs), specs
+    )
+    return json.loads((out / "metrics.json").read_text(), parse_constant=pytest.fail)
+
+
+def test_the_constant_guess_is_scikit_learns_dummy(even):
+    random = np.random.default_rng(0)
+    labels, folds = random.choice(list("abc"), 60, p=[0.6, 0.2, 0.2]), random.integers(1, 4, 60)
+    dataset = replace(relabelled(even, labels, folds), metric="log_loss")
+    dummy = cross_val_predict(
+        DummyClassifier(), folds[:, None], labels, cv=PredefinedSplit(folds), method="predict_proba"
+    )
+    found = metrics.constant_scores(dataset, dataset.train.index)
+    assert found["log_loss"] == pytest.approx(sk.log_loss(labels, dummy))
+    assert found["accuracy"] == pytest.approx((labels == "a").mean())
+    assert (found["roc_auc"], found["balanced_accuracy"]) == pytest.approx((1 / 2, 1 / 3))
+    checkpoint = metrics.headline_score(dataset, dataset.targets(dataset.train["label"]), dummy)
+    assert checkpoint == pytest.approx(-found["log_loss"])
+
+
+def test_a_model_that_ignores_the_rare_class_is_shown_to_fail(even, tmp_path):
+    dataset = relabelled(even, "a" * 57 + "bbb", np.arange(60) % 3 + 1)
+    train(tmp_path, dataset, "lazy", "b" + "a" * 59)
+    saved = publish(tmp_path, dataset)
+    assert saved["metric"] == "balanced_accuracy"
+    assert saved["members"]["lazy"]["balanced_accuracy"] == pytest.approx(56 / 57 / 2)
+    assert saved["members"]["lazy"]["high"] <= 0.5
+    assert saved["members"]["lazy"]["map3"] == pytest.approx(58 / 60)
+    assert leaderboard.leaderboard(tmp_path).index[0] == "constant guess"
+    assert "lazy does not beat a constant guess" in leaderboard.caption(tmp_path)
+    table, caption = score_differences({"one": tmp_path, "two": tmp_path})
+    assert table.at["constant guess", "accuracy"] == 0.95 and "do not beat" in caption
+
+
+@pytest.mark.parametrize("metric", ["accuracy", "log_loss"])
+def test_the_verdict_names_the_winner_and_the_file_to_submit(even, tmp_path, metric):
+    dataset = replace(even, metric=metric)
+    train(tmp_path, dataset, "fair", "abc" * 12 + "bca" * 8)
+    train(tmp_path, dataset, "good", "abc" * 20)
+    saved = publish(tmp_path, dataset, first=["fair"], second=["good"])
+    assert (saved["verdict"]["winner"], saved["verdict"]["submit"]) == (
+        "good",
+        "submissions/second.csv",
+    )
+    assert (
+        "over fair" in saved["verdict"]["answer"][1]
+        and "more than noise" in saved["verdict"]["answer"][1]
+    )
+    assert [
+        name.replace("blend: second", "good").replace("blend: first", "fair")
+        for name in leaderboard.leaderboard(tmp_path).index
+    ] == ["good", "good", "fair", "fair", "constant guess"]
+    assert {"label": "a", "guess": "b", "clips": 8, "share": 0.4} in saved["confused_pairs"]
+    assert saved["by_class"]["a"]["recall"] == 0.6
+
+
+def test_a_class_in_one_fold_is_named_and_not_scored(even, tmp_path):
+    dataset = relabelled(even, "ab" * 20 + "c" * 20, [1, 1, 2, 2] * 10 + [3] * 20)
+    train(tmp_path, dataset, "m", "ab" * 30)
+    saved = publish(tmp_path, dataset)
+    assert (saved["unscored_classes"], saved["scored_on"]) == (["c"], "40 clips")
+    assert saved["members"]["m"]["balanced_accuracy"] == 1 and list(saved["by_class"]) == ["a", "b"]
+    assert "left out: c." in leaderboard.caption(tmp_path)
+    by_fold = leaderboard.by_fold(dataset, gather(tmp_path, dataset, [], []))
+    assert by_fold.loc["m"].tolist() == pytest.approx([1, 1, np.nan], nan_ok=True)
+
+
+def test_with_no_class_in_two_folds_there_is_no_score(even, tmp_path):
+    dataset = relabelled(even, "abc" * 20, [1, 2, 3] * 20)
+    train(tmp_path, dataset, "m", "bca" * 20)
+    saved = publish(tmp_path, dataset)
+    assert saved["members"]["m"]["accuracy"] is None and saved["verdict"]["winner"] is None
+    assert "left out: a, b, c." in leaderboard.caption(tmp_path)
+
+
+def test_pretraining_counts_once_for_a_member_and_once_for_a_blend(even, tmp_path):
+    for name, pretraining in {"x": "one", "y": "one", "z": "other"}.items():
+        train(tmp_path, even, name, "abc" * 20, pretraining=pretraining, pretraining_seconds=100)
+    saved = publish(tmp_path, even)
+    assert (saved["members"]["x"]["seconds"], saved["blends"]["all"]["seconds"]) == (106, 218)
+
+
+def test_members_are_gathered_on_the_folds_that_they_share(even, tmp_path, capsys):
+    train(tmp_path, even, "whole", "abc" * 20)
+    gather(tmp_path, even, [], [])
+    train(tmp_path, even, "part", "abc" * 20, folds=[1])
+    train(tmp_path, even, "part", "abc" * 20, folds=[2], parameters={"steps": 1}, date="0")
+    train(tmp_path, even, "stale", "abc" * 20, data="other")
+    assert publish(tmp_path, even)["scored_on"] == "21 clips"
+    said = capsys.readouterr().out
+    assert "Using fold 1 of 3" in said and "stale: stale" in said
+    assert len(predictions.read(tmp_path / "members/whole/oof.csv")) == 60
+    with pytest.raises(EarmarkError, match="Not every fold of part"):
+        gather(tmp_path, even, ["part"], [])
+
+
+def test_accents_print_under_an_ascii_locale():
+    code = r"from earmark.system.terminal import console; console.print('caf\xe9'); print('\u72ac')"
+    ascii_only = os.environ | {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    ascii_only.pop("PYTHONIOENCODING", None)
+    printed = subprocess.check_output([sys.executable, "-c", code], env=ascii_only)
+    assert printed.split() == [rb"caf\xe9", rb"\u72ac"]
