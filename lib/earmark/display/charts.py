@@ -1,5 +1,7 @@
 """The kinds of chart that several notebooks share."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -8,15 +10,16 @@ from matplotlib.figure import Figure
 from earmark.display import page
 
 MOST_ROWS = 60
+MOST_NUMBERS = 400
 
 
-def tall(rows: int, width: float = 8) -> tuple[Figure, Axes]:
+def tall(rows: int, width: float = 7) -> tuple[Figure, Axes]:
     drawn = page.figure(width, 1.3 + (0.28 if rows < 20 else 0.18) * rows)
     return drawn, drawn.subplots()
 
 
 def name_rows(axes: Axes, names: pd.Index) -> np.ndarray:
-    axes.set_yticks(range(len(names)), [page.short(name, 34) for name in names])
+    axes.set_yticks(range(len(names)), page.legible(axes.figure, names))
     axes.set_ylim(len(names) - 0.4, -0.6)
     return np.arange(len(names))
 
@@ -26,13 +29,14 @@ def heatmap(
 ) -> None:
     cells = cells.iloc[:MOST_ROWS, :MOST_ROWS]
     side = 0.5 if max(cells.shape) <= 14 else 0.19
-    drawn = page.figure(3.4 + max(side * cells.shape[1], 2.5), 1.9 + 0.8 * side * len(cells))
+    drawn = page.figure(2.6 + max(side * cells.shape[1], 2.5), 1.9 + 0.8 * side * len(cells))
     axes = drawn.subplots()
     lowest = 0 if unit == "clips" else None
     image = axes.imshow(cells.to_numpy(float), cmap="Blues", aspect="auto", vmin=lowest)
-    drawn.colorbar(image, label=unit, shrink=0.8)
+    if cells.size > MOST_NUMBERS:  # otherwise each cell shows its number
+        drawn.colorbar(image, label=unit, shrink=0.8)
     name_rows(axes, cells.index)
-    names = [page.short(name) for name in cells.columns]
+    names = page.legible(drawn, cells.columns)
     slanted = max(map(len, names)) > (7 if len(names) < 6 else 3)
     axes.set_xticks(
         range(len(names)),
@@ -43,11 +47,10 @@ def heatmap(
     )
     axes.set(title=title, xlabel=x, ylabel=y, ylim=(len(cells) - 0.5, -0.5))
     for (row, column), value in np.ndenumerate(cells.to_numpy(float)):
-        if value and cells.size <= 400:
+        if value and not np.isnan(value) and cells.size <= MOST_NUMBERS:
             colour = "white" if np.asarray(image.norm(value)) > 0.6 else "black"
-            axes.text(
-                column, row, form.format(value), ha="center", va="center", color=colour, size=8
-            )
+            place: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
+            axes.text(column, row, form.format(value), None, color=colour, size=8, **place)
     page.show(drawn)
 
 

@@ -1,23 +1,23 @@
 """Tables, sentences, players and figures in a notebook. Users' text is always escaped."""
 
-import base64
 import html
 import io
-import json
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
+from weakref import WeakKeyDictionary
 
-import av
 import matplotlib as mpl
-import numpy as np
 import pandas as pd
 from IPython.display import HTML, Image, display
+from matplotlib import font_manager
 from matplotlib.figure import Figure
 
-from earmark.system.terminal import presentable
+from earmark.display.fragments import EXCERPT_SECONDS as EXCERPT_SECONDS
+from earmark.display.fragments import facts_html, table_html
+from earmark.display.fragments import player_html as player_html
 
-EXCERPT_SECONDS = 3
+_keys: WeakKeyDictionary[Any, dict[str, str]] = WeakKeyDictionary()  # by figure: numbered names
 
 warnings.filterwarnings("ignore", "IProgress not found")  # tqdm, on import, wants widgets
 mpl.rcParams.update(
@@ -42,17 +42,6 @@ def say(*lines: str) -> None:
         markup("".join(f"<p>{html.escape(line)}</p>" for line in lines))
 
 
-def table_html(rows: pd.DataFrame, *, index: bool = True) -> str:
-    """Whole numbers without decimals, and scores with three."""
-
-    def number(value: float) -> str:
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3f}"
-
-    named = presentable(rows).rename_axis(index=None, columns=None)
-    with pd.option_context("display.max_colwidth", None):
-        return named.to_html(float_format=number, na_rep="", border=0, index=index)
-
-
 def table(rows: pd.DataFrame, *, most: int = 50, empty: str = "None.") -> None:
     if rows.empty:
         say(empty)
@@ -62,18 +51,7 @@ def table(rows: pd.DataFrame, *, most: int = 50, empty: str = "None.") -> None:
 
 
 def facts(values: Mapping[str, Any]) -> None:
-    def text(value: Any) -> str:
-        if isinstance(value, Mapping):
-            return ", ".join(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in value.items())
-        return str(value)
-
-    cell = '<{0} style="text-align:left;vertical-align:top">{1}</{0}>'.format
-    rows = [
-        cell("th", html.escape(k)) + cell("td", html.escape(text(v)))
-        for k, v in values.items()
-        if v != []
-    ]
-    markup(f"<table><tr>{'</tr><tr>'.join(rows)}</tr></table>")
+    markup(facts_html(values))
 
 
 def figure(width: float, height: float, *, arranged: bool = True) -> Figure:
@@ -91,21 +69,26 @@ def picture(drawn: Figure, kind: str = "png", **options: Any) -> bytes:
 def show(drawn: Figure) -> None:
     titles = [drawn.get_suptitle(), *(axes.get_title() for axes in drawn.axes)]
     display(Image(picture(drawn), alt="; ".join(filter(None, titles))))
+    if key := _keys.get(drawn):
+        say("In the picture: " + "; ".join(f"{mark} is {name}" for name, mark in key.items()) + ".")
+
+
+def legible(drawn: Any, names: Iterable[object], most: int = 34) -> list[str]:
+    """Names for a figure. One that is too long, or that the font lacks, gets a number.
+
+    `show` gives those names in full under the figure.
+    """
+    font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
+    key, shown = _keys.setdefault(drawn, {}), []
+    for name in map(str, names):
+        drawable = all(font.get_char_index(ord(letter)) for letter in name)
+        if drawable and len(name) <= most:
+            shown.append(name)
+        else:
+            mark = key.setdefault(name, f"#{len(key) + 1}")
+            shown.append(f"{mark} {short(name, most - 4)}" if drawable else mark)
+    return shown
 
 
 def short(text: object, most: int = 26) -> str:
     return str(text) if len(str(text)) <= most else f"{str(text)[: most - 1]}…"
-
-
-def player_html(samples: np.ndarray, rate: int) -> str:
-    """A player for a few seconds of sound, as MP3, which every browser plays."""
-    samples = np.pad(samples, (0, rate // 10))
-    samples = (0.8 * samples / max(np.abs(samples).max(), 1e-9)).astype(np.float32)
-    frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
-    frame.sample_rate = rate
-    data = io.BytesIO()
-    with av.open(data, "w", format="mp3") as container:
-        stream: Any = container.add_stream("mp3", rate=32000, layout="mono", bit_rate=40000)
-        container.mux([*stream.encode(frame), *stream.encode(None)])
-    source = f"data:audio/mpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
-    return f'<audio controls style="height:32px;width:100%" src="{source}"></audio>'

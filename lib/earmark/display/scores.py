@@ -5,12 +5,22 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from earmark.display import charts, page
-from earmark.scoring.metrics import Truth
-from earmark.system.terminal import HEADINGS
+from earmark.scoring import formulas
+from earmark.scoring.truth import Truth
+from earmark.system.terminal import heading
+
+
+def explain(metric: str) -> None:
+    page.say(f"The headline is {heading(metric)}: {formulas.metric(metric).meaning}.")
+
+
+def leaderboard(board: pd.DataFrame, metric: str) -> None:
+    x = f"out-of-fold {heading(metric)}, with its 95% interval"
+    page.show(charts.intervals(board[: charts.MOST_ROWS], metric, title="The leaderboard", x=x))
 
 
 def by_fold(scores: pd.DataFrame, metric: str) -> None:
-    name = HEADINGS.get(metric, metric)
+    name = heading(metric)
     charts.heatmap(
         scores,
         title=f"{name} by member and fold",
@@ -30,24 +40,9 @@ def confusion(counts: pd.DataFrame) -> None:
     )
 
 
-def by_class(scores: pd.DataFrame, metric: str) -> None:
-    worst = scores.sort_values(metric, kind="stable")[: charts.MOST_ROWS]
-    drawn, axes = charts.tall(len(worst))
-    places = charts.name_rows(axes, worst.index)
-    axes.barh(places, worst[metric], color="#a9cce8", label=HEADINGS.get(metric, metric))
-    axes.plot(
-        worst["precision"],
-        places,
-        "|",
-        color="C3",
-        label="precision",
-        markersize=9,
-        markeredgewidth=2,
-    )
-    axes.plot(worst["recall"], places, ".", color="black", label="recall")
-    axes.set(title="Scores by class, worst first", xlabel="score", xlim=(0, 1.02))
-    drawn.legend(loc="outside right upper")
-    page.show(drawn)
+def by_class(scores: pd.DataFrame) -> None:
+    """A table, since it holds any name in full."""
+    page.table(scores.sort_values("f1", kind="stable"), most=charts.MOST_ROWS)
 
 
 def worst_errors(truth: Truth, oof: pd.DataFrame, most: int = 6) -> pd.Series:
@@ -66,9 +61,10 @@ def worst_errors(truth: Truth, oof: pd.DataFrame, most: int = 6) -> pd.Series:
 
 
 def score_against_time(board: pd.DataFrame, metric: str) -> Figure:
-    drawn = page.figure(8.5, max(3.2, 0.6 + 0.22 * min(len(board), 20)))
+    board = board.dropna(subset=["seconds"])[:20]
+    drawn = page.figure(8.5, max(3.2, 0.6 + 0.22 * len(board)))
     axes = drawn.subplots()
-    for name, row in board[:20].iterrows():
+    for label, (name, row) in zip(page.legible(drawn, board.index), board.iterrows(), strict=True):
         marker = "*" if str(name).startswith("blend: ") else "o"
         error = [[max(row[metric] - row["low"], 0)], [max(row["high"] - row[metric], 0)]]
         axes.errorbar(
@@ -78,12 +74,12 @@ def score_against_time(board: pd.DataFrame, metric: str) -> Figure:
             fmt=marker,
             markersize=14 if marker == "*" else 7,
             linewidth=0.8,
-            label=page.short(name),
+            label=label,
         )
     axes.set(
         title="Score against training time",
         xlabel="minutes, summed over folds",
-        ylabel=HEADINGS.get(metric, metric),
+        ylabel=heading(metric),
     )
     axes.set_xlim(0, 1.08 * board["seconds"].max() / 60 + 0.01)
     drawn.legend(loc="outside right upper")

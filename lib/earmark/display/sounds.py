@@ -9,19 +9,12 @@ import numpy as np
 import pandas as pd
 
 from earmark.data.dataset import Dataset
-from earmark.data.waves import Wave
 from earmark.display import page
+from earmark.display.fragments import EXCERPT_SECONDS, loudest, player_html
 
 RATE = 32000
 MOST_CARDS = 48
 Sound = tuple[str, str, np.ndarray]  # a title, a line of detail, and samples
-
-
-def loudest(wave: Wave, rate: int) -> np.ndarray:
-    """The excerpt around a clip's loudest sample."""
-    length = page.EXCERPT_SECONDS * rate
-    start = int(np.clip(wave.codes.argmax() - length // 3, 0, max(len(wave) - length, 0)))
-    return wave.normalised(start, start + length)
 
 
 def _card(title: str, detail: str, samples: np.ndarray, rate: int, *, seconds: float) -> str:
@@ -58,14 +51,14 @@ def _card(title: str, detail: str, samples: np.ndarray, rate: int, *, seconds: f
         f'<div style="width:280px;overflow-wrap:anywhere"><b>{html.escape(title)}</b><br>'
         f"<small>{html.escape(detail)}</small>"
         f'<img alt="Waveform and spectrogram" src="data:image/jpeg;base64,{image}">'
-        f"{page.player_html(samples[: int(seconds * rate)], rate)}</div>"
+        f"{player_html(samples[: int(seconds * rate)], rate)}</div>"
     )
 
 
 def cards(sounds: Iterable[Sound], rate: int) -> None:
     """A waveform, a mel spectrogram and a player for each sound. With many, players are shorter."""
     sounds = list(sounds)
-    seconds = min(page.EXCERPT_SECONDS, 80 / max(len(sounds), 1))
+    seconds = min(EXCERPT_SECONDS, 80 / max(len(sounds), 1))
     made = "".join(_card(*sound, rate, seconds=seconds) for sound in sounds)
     style = "display:flex;flex-wrap:wrap;gap:16px;align-items:flex-end"
     page.markup(f'<div style="{style}">{made or "None."}</div>')
@@ -79,7 +72,7 @@ def clips(dataset: Dataset, titles: pd.Series) -> None:
         for row in rows.itertuples()
     ]
     details = [
-        text + ", excerpt" * (s > page.EXCERPT_SECONDS)
+        text + ", excerpt" * (s > EXCERPT_SECONDS)
         for text, s in zip(details, rows["seconds"], strict=True)
     ]
     excerpts = [loudest(wave, RATE) for wave in dataset.split(rows, RATE).waves()]

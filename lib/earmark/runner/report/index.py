@@ -1,54 +1,84 @@
-"""The report's first page: the leaderboard, and the state of every notebook."""
+"""The report: a page for each notebook, and an index that opens with the answer."""
 
-import base64
 from contextlib import suppress
+from functools import partial
 from html import escape
+from pathlib import Path
 from urllib.parse import quote
+
+import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.data.findings import remarks, summary
+from earmark.display.fragments import facts_html, table_html
+from earmark.errors import some
 from earmark.runner.plan import Plan
+from earmark.runner.report.document import design, document
+from earmark.runner.report.doubtful import doubtful_page
+from earmark.runner.report.folder import ReportFolder
 from earmark.runner.step import Step
-from earmark.scoring.leaderboard import caption, leaderboard
-from earmark.scoring.metrics import main_metric
-from earmark.system.files import code_digest, digest, read_json, write_json, write_text
-from earmark.system.terminal import duration
+from earmark.scoring.audit import newest_suspects
+from earmark.scoring.leaderboard import leaderboard, legend
+from earmark.system.files import digest, file_digest, read_json
+from earmark.system.terminal import console, duration, printable
+
+INDEX, DOUBTFUL = "index.html", "doubtful-labels.html"
+ANALYSIS = "04_oof_analysis"
 
 
 def write_report(plan: Plan, dataset: Dataset, title: str) -> None:
-    """Write the pages, unless nothing has changed since they were written."""
-    folder = plan.out / "report"
-    executed = {step.name: step.executed for step in plan.steps if step.executed.exists()}
-    state = (
-        [step.stamp() for step in plan.steps],
-        [path.stat().st_mtime_ns for path in executed.values()],
-    )
-    key, record = digest(state, title, code_digest(__file__)), plan.out / "steps" / "report.json"
-    if read_json(record).get("key") == key and all(
-        (folder / f"{n}.html").exists() for n in ("index", *executed)
-    ):
-        return
-    from earmark.runner.report.pages import document, notebook_page
-
-    for old in folder.glob("*.html"):
-        old.unlink()
-    for name, path in executed.items():
+    """Bring OUT/report up to date. A page is rendered only if what it shows has changed."""
+    folder, look, pages = ReportFolder(plan.out), design(), [INDEX]
+    for step in (step for step in plan.steps if step.executed.exists()):
+        header, name = _header(step), f"{step.name}.html"
         with suppress(ValueError):  # cut short by a kill or a full disk
-            write_text(folder / f"{name}.html", notebook_page(path))
-    facts = "".join(
-        f'<tr><th>{k}</th><td style="text-align:left">{escape(v)}</td></tr>'
-        for k, v in summary(dataset).items()
-    )
+            key = digest(look, header, file_digest(step.executed))
+            folder.write(name, key, partial(_notebook_page, step.executed, header))
+            pages.append(name)
+    analysis = next((s for s in plan.steps if s.name == ANALYSIS and s.is_done()), None)
+    file, suspects = newest_suspects(plan.out)
+    if analysis and len(suspects) and suspects.index.isin(dataset.train.index).all():
+        key = digest(look, file, suspects.to_csv(), dataset.fingerprint, str(dataset.root))
+        folder.write(DOUBTFUL, key, partial(doubtful_page, plan.out, dataset, file, suspects))
+        pages.append(DOUBTFUL)
+    folder.keep_only(pages)
+
     body = [
         f"<h1>Earmark: {escape(title)}</h1>",
         *(_failure(step) for step in plan.steps if step.stamp().get("state") == "failed"),
-        _scores(plan, main_metric(dataset.multilabel)),
+        _result(plan.out, _leads(plan.out, pages, file, len(suspects)) if analysis else []),
         f"<h2>Notebooks</h2>{_grid(plan.steps)}",
-        f"<h2>Data</h2><table><tbody>{facts}</tbody></table>",
+        f"<h2>Data</h2>{facts_html(summary(dataset))}",
         *(f"<p>{escape(line)}</p>" for line in remarks(dataset)),
     ]
-    write_text(folder / "index.html", document(title, "\n".join(body)))
-    write_json(record, {"key": key})
+    index = document(title, "\n".join(body))
+    folder.write(INDEX, digest(index), lambda: index)
+    if folder.moved:
+        console.print(
+            printable(
+                "Files in report/ that had a page's name, but are not as Earmark wrote them, are "
+                f"kept in {plan.out / 'replaced'}: {some((path.name for path in folder.moved), 3)}"
+            )
+        )
+
+
+def _notebook_page(path: Path, header: str) -> str:
+    from earmark.runner.report.pages import notebook_page  # a finished run needs no nbconvert
+
+    return notebook_page(path, header)
+
+
+def _header(step: Step) -> str:
+    """Which training a page shows, and the values that it ran with."""
+    if not step.trains:
+        return ""
+    fold = "pretraining" if step.fold is None else f"fold {step.fold}"
+    values = {k: v for k, v in step.parameters.items() if k not in ("out", "data")}
+    items = "".join(f"<code>{escape(f'{k} = {v!r}')}</code> " for k, v in values.items())
+    return (
+        f"<header><p><b>Member {escape(step.member)}, {step.rate:,} Hz, {fold}</b></p>"
+        f'<p class="values">Values used: {items}</p></header>'
+    )
 
 
 def _link(step: Step, text: str) -> str:
@@ -58,33 +88,51 @@ def _link(step: Step, text: str) -> str:
     return f'<a href="{target}">{escape(text)}</a>' if exists else escape(text)
 
 
+def _file(name: str) -> str:
+    return f'<a href="../{quote(name)}">{escape(name)}</a>'
+
+
 def _failure(step: Step) -> str:
     stamp = step.stamp()
     where = step.name + (f", cell {stamp['cell']}" if stamp["cell"] else "")
     return f'<div class="error">{_link(step, where)} failed: {escape(stamp["cause"])}</div>'
 
 
-def _scores(plan: Plan, metric: str) -> str:
-    board = leaderboard(plan.out)
+def _leads(out: Path, pages: list[str], file: str, suspects: int) -> list[str]:
+    """Where to look next."""
+    leads = []
+    if f"{ANALYSIS}.html" in pages:
+        pairs = pd.DataFrame(read_json(out / "metrics.json").get("confused_pairs", [])[:3])
+        worst = [f"{row.label} taken for {row.guess} ({row.clips})" for row in pairs.itertuples()]
+        link = f'<a href="{ANALYSIS}.html#Confusions">Confusions</a>'
+        leads.append(f"{link}: {escape('; '.join(worst)) or 'none'}.")
+    if DOUBTFUL in pages:
+        link = f'<a href="{DOUBTFUL}">Doubtful labels</a>'
+        leads.append(f"{link}: {suspects:,} to listen to, listed in {_file(file)}.")
+    elif file:
+        leads.append(f"Doubtful labels: none, so {_file(file)} is empty.")
+    return leads
+
+
+def _result(out: Path, leads: list[str]) -> str:
+    board = leaderboard(out)
     if board.empty:
         return "<p>There are no scores or submissions until every training has finished.</p>"
-    from earmark.display import page
-    from earmark.display.scores import score_against_time
-
-    chart = base64.b64encode(page.picture(score_against_time(board, metric))).decode()
-    files = [
-        path.relative_to(plan.out).as_posix() for path in sorted(plan.out.glob("submissions/*.csv"))
+    said = read_json(out / "metrics.json").get("verdict", {})
+    answer = escape(" ".join(said.get("answer", [])))
+    if submit := said.get("submit"):
+        answer = answer.replace(f"Submit {escape(submit)}", f"Submit {_file(submit)}")
+    else:
+        answer += " The data has no test clips, so there is nothing to submit."
+    files = [path.relative_to(out).as_posix() for path in sorted(out.glob("submissions/*.csv"))]
+    files += [
+        name for name in ("metrics.json", "params.yaml", "clips.csv") if (out / name).exists()
     ]
-    links = ", ".join(
-        f'<a href="../{quote(name)}">{escape(name)}</a>'
-        for name in [*files, "suspects.csv", "params.yaml", "clips.csv"]
-        if (plan.out / name).exists()
-    )
-    image = f'<img alt="Score against training time" src="data:image/png;base64,{chart}">'
     return (
-        f"<h2>Leaderboard</h2><p>{escape(caption(plan.out))}</p>"
-        f'<div class="output">{page.table_html(board)}</div>'
-        f"{image}<p>Files: {links}</p>"
+        "".join(f'<p class="warning">{escape(line)}</p>' for line in said.get("warnings", []))
+        + f'<p class="answer">{answer}</p><ul>{"".join(f"<li>{lead}</li>" for lead in leads)}</ul>'
+        f"<h2>Leaderboard</h2><p>{escape(legend(out))}</p>"
+        f'<div class="output">{table_html(board)}</div><p>Files: {", ".join(map(_file, files))}</p>'
     )
 
 

@@ -1,5 +1,6 @@
-"""An executed notebook as one self-contained page. Its equations are MathML, and need no script."""
+"""An executed notebook as one self-contained page, by nbconvert. Its equations are MathML."""
 
+import base64
 import html
 import json
 import re
@@ -7,74 +8,99 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import nbformat
+from bs4 import BeautifulSoup
 from latex2mathml.converter import convert
-from markdown_it import MarkdownIt
-from mdit_py_plugins.dollarmath import dollarmath_plugin
+from nbconvert import TemplateExporter
+from nbconvert.filters import strip_ansi
+from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-POLICY = "default-src 'none'; img-src data:; media-src data:; style-src 'unsafe-inline'"
+from earmark.runner.report.document import BACK, HERE, document
+
+PREFERRED = ["text/html", "text/markdown", "image/svg+xml", "text/latex"]
+PREFERRED += ["image/png", "image/jpeg", "text/plain"]
+ACTIVE = ["script", "iframe", "object", "embed", "meta", "base", "link", "form"]
+MAYBE_ACTIVE = re.compile(rf"<({'|'.join(ACTIVE)})|[\s\"'/]on[a-z]+\s*=", re.IGNORECASE)
 
 
-def document(title: str, body: str) -> str:
-    style = Path(__file__).with_name("style.css").read_text() + HtmlFormatter().get_style_defs(
-        ".source pre"
+def notebook_page(path: Path, header: str = "") -> str:
+    """The page, under the HTML `header`. A notebook that is cut short raises ValueError."""
+    notebook = nbformat.v4.to_notebook_json(json.loads(path.read_text(encoding="utf-8")))
+    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
+    injected = any("injected-parameters" in cell.metadata.get("tags", []) for cell in code)
+    for number, cell in enumerate(code, 1):
+        overridden = injected and "parameters" in cell.metadata.get("tags", [])
+        cell.metadata.update(number=number, overridden=overridden)
+    body, _ = _exporter().from_notebook_node(notebook)
+    return document(path.stem, BACK + header + body, HtmlFormatter().get_style_defs(".source pre"))
+
+
+@cache
+def _exporter() -> TemplateExporter:
+    exporter = TemplateExporter(
+        raw_template=(HERE / "notebook.html.j2").read_text(encoding="utf-8"),
+        template_name="base",
+        default_preprocessors=[],
+        exclude_raw=True,
     )
-    return (
-        '<!doctype html><html lang="en"><head><meta charset="utf-8">'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
-        f"<title>{html.escape(title)}</title><style>{style}</style></head><body>{body}</body></html>"
-    )
+    filters = {"markdown": _markdown, "python": _python, "inert": _inert, "image": _image}
+    exporter.filters = filters | {
+        "plain": lambda text: html.escape(strip_ansi(text)),
+        "filter_data_type": lambda data: [kind for kind in PREFERRED if kind in data][:1],
+    }
+    return exporter
 
 
-def _equation(latex: str, options: dict[str, Any]) -> str:
+class _Renderer(IPythonRenderer):
+    """Jupyter's Markdown, with equations that a browser sets by itself."""
+
+    def block_math(self, body: str) -> str:
+        return f'<div class="output">{_equation(body, "block")}</div>'
+
+    def inline_math(self, body: str) -> str:
+        return _equation(body, "inline")
+
+    def latex_environment(self, name: str, body: str) -> str:
+        return self.block_math(rf"\begin{{{name}}}{body}\end{{{name}}}")
+
+
+def _equation(latex: str, display: str) -> str:
     try:
-        return convert(latex, display="block" if options["display_mode"] else "inline")
+        return convert(latex, display=display)
     except Exception:  # a user's notebook may hold LaTeX that the converter doesn't know
         return f"<code>{html.escape(latex)}</code>"
 
 
+def _markdown(source: str, attachments: dict[str, Any]) -> str:
+    renderer = _Renderer(escape=True, attachments=attachments, anchor_link_text="")
+    try:
+        return _inert(MarkdownWithMath(renderer=renderer).render(source))
+    except Exception:  # such as a picture whose attachment is gone
+        return f"<pre>{html.escape(source)}</pre>"
+
+
 @cache
-def _markdown() -> MarkdownIt:
-    return (
-        MarkdownIt("commonmark", {"html": False})
-        .enable("table")
-        .use(dollarmath_plugin, renderer=_equation)
-    )
+def _python(source: str) -> str:
+    return highlight(source, PythonLexer(), HtmlFormatter(nowrap=True))
 
 
-def _text(lines: str | list[str]) -> str:
-    plain = re.sub(r"\x1b\[[0-9;]*m", "", "".join(lines))
-    return f"<pre>{html.escape(plain)}</pre>"
+def _image(output: dict[str, Any], kind: str) -> str:
+    data = output["data"][kind]
+    encoded = base64.b64encode(data.encode()).decode() if kind == "image/svg+xml" else data
+    alt = html.escape(output["metadata"].get(kind, {}).get("alt", ""))
+    return f'<img alt="{alt}" src="data:{kind};base64,{html.escape(encoded)}">'
 
 
-def _output(output: dict[str, Any]) -> str:
-    data = output.get("data", {})
-    if output["output_type"] == "error":
-        return f'<div class="error">{_text([line + chr(10) for line in output["traceback"]])}</div>'
-    for kind in ("image/png", "image/jpeg"):
-        if kind in data:
-            alt = html.escape(output["metadata"].get(kind, {}).get("alt", ""))
-            return f'<img alt="{alt}" src="data:{kind};base64,{"".join(data[kind])}">'
-    return "".join(data.get("text/html", [])) or _text(
-        output.get("text") or data.get("text/plain", "")
-    )
-
-
-def notebook_page(path: Path) -> str:
-    parts, number = ['<p><a href="index.html">Back to the report</a></p>'], 0
-    for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]:
-        source = "".join(cell["source"])
-        if cell["cell_type"] == "markdown" and "papermill-error-cell-tag" not in cell[
-            "metadata"
-        ].get("tags", []):
-            parts.append(_markdown().render(source))
-        elif cell["cell_type"] == "code":
-            number += 1
-            code = highlight(source, PythonLexer(), HtmlFormatter(nowrap=True))
-            anchor = f'<a class="number" href="#cell-{number}">{number}</a>'
-            parts.append(f'<div class="source" id="cell-{number}">{anchor}<pre>{code}</pre></div>')
-            parts += [f'<div class="output">{_output(output)}</div>' for output in cell["outputs"]]
-    return document(path.stem, "\n".join(parts))
+def _inert(fragment: str) -> str:
+    """The HTML without anything that would run, or lead elsewhere by itself."""
+    if not MAYBE_ACTIVE.search(fragment):
+        return fragment
+    soup = BeautifulSoup(fragment, "html.parser")
+    for tag in soup.find_all(ACTIVE):
+        tag.decompose()
+    for tag in soup.find_all(True):
+        tag.attrs = {name: value for name, value in tag.attrs.items() if not name.startswith("on")}
+    return str(soup)
