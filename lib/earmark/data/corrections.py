@@ -6,14 +6,15 @@ from pathlib import Path
 
 from earmark.data import labels
 from earmark.data.dataset import Dataset
+from earmark.data.ingest.problems import Problems
 from earmark.data.ingest.tables import header_with, read_table, undefused
 from earmark.data.options import DataOptions
-from earmark.errors import EarmarkError, nearest, some
+from earmark.errors import EarmarkError, nearest
 
 
 def with_corrections(dataset: Dataset, options: DataOptions) -> Dataset:
     """The data set with its `correction` and `excluded` columns filled from the named files."""
-    problems: list[str] = []
+    problems = Problems()
     excluded = {row["fname"] for _, row in _rows(options.exclusions, dataset, problems)}
     corrections: dict[str, str] = {}
     spelling = {labels.identity(name): name for name in dataset.classes}
@@ -21,7 +22,8 @@ def with_corrections(dataset: Dataset, options: DataOptions) -> Dataset:
     def cell(text: str, where: str) -> str:
         parts = labels.parts(text, multilabel=dataset.multilabel)
         for part in (part for part in parts if labels.identity(part) not in spelling):
-            problems.append(f"{where}: {part!r} is no class. {nearest(part, dataset.classes)}")
+            hint = nearest(part, dataset.classes)
+            problems.add("with an unknown class", f"{where}: {part!r} is no class. {hint}")
         known = sorted({spelling.get(labels.identity(part), part) for part in parts})
         return labels.join(known) if dataset.multilabel else "".join(known)
 
@@ -35,13 +37,15 @@ def with_corrections(dataset: Dataset, options: DataOptions) -> Dataset:
             and original != new
             and cell(row.get("label", ""), where) not in ("", original, new)
         ):
-            problems.append(
-                f"{where}: label is not {original!r}. Put the right label in suggested."
+            problems.add(
+                "with an edited label",
+                f"{where}: label is not {original!r}. Put the right label in suggested.",
             )
         if new and corrections.setdefault(name, new) != new:
-            problems.append(f"{where}: {name!r} is also corrected to {corrections[name]!r}")
-    if problems:
-        raise EarmarkError(some(["The label review has problems:", *problems], 201, "\n  "))
+            problems.add(
+                "corrected twice", f"{where}: {name!r} is also corrected to {corrections[name]!r}"
+            )
+    problems.raise_if_any("the label review")
     clips = dataset.clips
     training = clips["split"] == "train"
     corrected = [corrections.get(name, "") for name in clips["fname"].where(training, "").tolist()]
@@ -50,7 +54,7 @@ def with_corrections(dataset: Dataset, options: DataOptions) -> Dataset:
 
 
 def _rows(
-    path: str | None, dataset: Dataset, problems: list[str]
+    path: str | None, dataset: Dataset, problems: Problems
 ) -> Iterator[tuple[str, dict[str, str]]]:
     if not path:
         return
@@ -66,4 +70,7 @@ def _rows(
         if row["fname"] in dataset.train.index:
             yield table.where(line), row
         elif row["fname"] not in dataset.left_out:
-            problems.append(f"{table.where(line)}: {row['fname']!r} is not a training clip")
+            problems.add(
+                "that are not training clips",
+                f"{table.where(line)}: {row['fname']!r} is not a training clip",
+            )

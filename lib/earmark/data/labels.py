@@ -12,6 +12,7 @@ import numpy as np
 from earmark.errors import EarmarkError
 
 SEPARATORS = ",;|"
+FLOATED = re.compile(r"^(-?\d+)\.0+$")  # a whole number, saved from a column of floats
 QUOTED = "'[^']*'|\"[^\"]*\""
 
 
@@ -20,8 +21,8 @@ def tidy(label: str) -> str:
 
 
 def identity(label: str) -> str:
-    """Labels with one identity differ only by case or spacing."""
-    return tidy(label).casefold().replace(" ", "")
+    """Labels with one identity differ only by case or spacing, or as 3 and 3.0 do."""
+    return FLOATED.sub(r"\1", tidy(label).casefold().replace(" ", ""))
 
 
 def join(labels: Iterable[str], separator: str = ",") -> str:
@@ -55,10 +56,13 @@ def find_separator(cells: Iterable[str], *, plural: bool, multilabel: bool | Non
 
     "dog,rain" is two labels if the column's name is plural, or if "dog" also stands alone.
     "Chink, clink" is one if its parts occur nowhere else. Anything between is for the user to say.
+    Under a plural name, a blank cell is a clip with no label, which one label per clip can't be.
     """
     distinct = {tidy(cell) for cell in cells}
     mark = max(SEPARATORS, key=lambda mark: sum(mark in cell for cell in distinct))
     joined = sorted(cell for cell in distinct if mark in cell)
+    if multilabel is None and plural and "" in distinct:
+        return mark
     if multilabel is not None or not joined:
         return (mark if joined else " ") if multilabel else None
     uses = Counter(identity(part) for cell in joined for part in set(split(cell, mark)))
@@ -77,11 +81,11 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for label, count in Counter(labels).items():
         counts[identity(label)][label] = count
-    return {
-        label: min(ways, key=lambda way, ways=ways: (-ways[way], way))  # type: ignore[misc]
-        for ways in counts.values()
-        for label in ways
-    }
+    usual: dict[str, str] = {}
+    for ways in counts.values():
+        *_, best = min((bool(FLOATED.match(way)), -count, way) for way, count in ways.items())
+        usual |= dict.fromkeys(ways, best)
+    return usual
 
 
 def to_targets(cells: Iterable[str], classes: Sequence[str], *, multilabel: bool) -> np.ndarray:

@@ -12,7 +12,10 @@ class Settings(BaseModel):
 
 
 class Columns(Settings):
-    """Headers of the labels table. None finds a column by its usual names; "" ignores it."""
+    """Headers of the labels table. None finds a column by its usual names; "" ignores it.
+
+    With `group` as "", no group is looked for elsewhere either.
+    """
 
     fname: str | None = None
     label: str | None = None
@@ -23,6 +26,7 @@ class Columns(Settings):
 
 class DataOptions(Settings):
     columns: Columns = Field(default_factory=Columns)
+    pattern: str | None = None
     multilabel: bool | None = None
     level: Literal["robust", "recorded"] = "robust"
     noisy: bool = False

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from earmark.data.ingest import tables
 from earmark.errors import EarmarkError
-from earmark.runtime.listing import is_audio, walk
+from earmark.runtime.listing import is_audio, is_litter, walk
 
 MAX_CLIPS = 1_000_000
 
@@ -23,26 +23,33 @@ def _folded(name: str) -> str:
     return unicodedata.normalize("NFC", name).casefold()
 
 
-def _stem(name: str) -> str:
+def stem(name: str) -> str:
     return name.rpartition(".")[0] if is_audio(name) else name
 
 
 class Folder:
-    """`audio` holds sorted POSIX paths under `root`. It skips hidden files and experiments."""
+    """`audio` holds sorted POSIX paths under `root`. It skips hidden files and experiments.
+
+    `unknown` are the files that are neither audio, tables nor known litter.
+    """
 
     def __init__(self, root: Path) -> None:
         self.root = root
         self.audio: list[str] = []
         self.tables: list[Path] = []
+        self.unknown: list[str] = []
         for name in walk(root):
             if is_audio(name):
                 self.audio.append(name)
             elif os.path.splitext(name)[1].lower() in tables.SUFFIXES:
                 self.tables.append(root / name)
+            elif not is_litter(name):
+                self.unknown.append(name)
             if len(self.audio) > MAX_CLIPS:
                 raise EarmarkError(f"{root} holds more than the limit of {MAX_CLIPS:,} clips.")
         self.audio.sort()
         self.tables.sort()
+        self.unknown.sort()
         if odd := [path for path in self.audio if re.search("[\udc80-\udcff]", path)]:
             raise EarmarkError(f"Rename {ascii(odd[0])}: its name is not valid Unicode.")
 
@@ -50,13 +57,13 @@ class Folder:
     def _by_stem(self) -> dict[str, list[str]]:
         found = defaultdict(list)
         for path in self.audio:
-            found[_stem(_folded(path.rpartition("/")[2]))].append(path)
+            found[stem(_folded(path.rpartition("/")[2]))].append(path)
         return found
 
     def matches(self, name: str, hints: Sequence[str] = ()) -> list[str]:
         """The files that `name` may mean. Among namesakes, folders named like `hints` win."""
         written = name.replace("\\", "/").split("/")
-        found = self._by_stem.get(_stem(_folded(written[-1])), [])
+        found = self._by_stem.get(stem(_folded(written[-1])), [])
         if len(found) < 2 and len(written) == 1:
             return found
         above = [_folded(part) for part in written[-2::-1] if part not in ("", ".", "..")]
@@ -69,7 +76,7 @@ class Folder:
                 [a == b for a, b in zip(above, [*upward, *[""] * len(above)], strict=False)],
                 [_folded(hint) in named for hint in hints],
                 _folded(base) == _folded(written[-1]),
-                _stem(base) == _stem(written[-1]),
+                stem(base) == stem(written[-1]),
             )
 
         def contradicts(path: str) -> bool:

@@ -1,22 +1,26 @@
 """One labels table: which column is which, and what each row says about a clip."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from earmark.data.ingest.folder import Folder, is_audio, words
-from earmark.data.ingest.tables import Table, header_with, read_table
+from earmark.data import labels
+from earmark.data.ingest.folder import Folder, words
+from earmark.data.ingest.problems import Problems
+from earmark.data.ingest.tables import Table, header_with, key, read_table
 from earmark.data.options import Columns
 from earmark.errors import EarmarkError, nearest, some
+from earmark.runtime.listing import is_audio
 
+PLAIN_LABEL_NAMES = ("label", "labels", "primary_label")  # these outrank any other column
 USUAL_NAMES = {
     "fname": (
         *("fname", "filename", "slice_file_name", "file", "filepath", "path", "audio_file"),
         *("audio_filename", "audio_path", "audio", "wav", "clip", "recording", "name", "id"),
     ),
     "label": (
-        *("label", "labels", "category", "class", "class_name", "classes", "tag", "tags"),
-        *("primary_label", "scene_label", "event_label", "species", "target", "class_id"),
+        *(*PLAIN_LABEL_NAMES, "category", "class", "class_name", "classes", "tag", "tags"),
+        *("scene_label", "event_label", "species", "target", "class_id"),
     ),
     "verified": ("manually_verified", "verified", "is_verified"),
     "fold": ("fold", "kfold", "cv_fold"),
@@ -57,6 +61,7 @@ class Listing:
     group: str | None = None
     usage: str | None = None
     label_unknown: bool = False  # such as "?", which is not the same as a clip with no labels
+    extras: dict[str, str] = field(default_factory=dict)  # the row's unused cells, by header
 
 
 def whole_number(cell: str) -> str:
@@ -69,13 +74,18 @@ def truth(cell: str) -> bool | None:
     return True if word in YES else False if word in NO else None
 
 
+def is_sample_submission(path: Path) -> bool:
+    name = key(path.stem)
+    return "submission" in name and bool(re.search("sample|example|format|template", name))
+
+
 class LabelsTable:
     """A table with a column of file names. `at` gives the position of each column that it has."""
 
     def __init__(self, table: Table, folder: Folder, columns: Columns) -> None:
         self.table, self.folder = table, folder
         self.words = words(table.path.stem)
-        self.is_sample = "submission" in self.words
+        self.is_sample = is_sample_submission(table.path)
         self.is_test = self.is_sample or (
             bool(TEST_WORDS & set(self.words)) and not TRAIN_WORDS & set(self.words)
         )
@@ -89,8 +99,11 @@ class LabelsTable:
             elif named:
                 hint = nearest(named, table.header)
                 self.lacks.append(f"{table.path.name} has no column {named!r}. {hint}")
+        if columns.label is None and not self.is_sample:
+            self._refuse_rival_labels()
         if self.at.get("group", -1) == self.at.get("label"):
             del self.at["group"]
+        has_fname_header = "fname" in self.at
         hits = [
             sum(bool(cells[at] and folder.matches(cells[at])) for _, cells in table.rows[:200])
             for at in range(len(table.header))
@@ -98,7 +111,28 @@ class LabelsTable:
         if max(hits) and ("fname" not in self.at or not (columns.fname or hits[self.at["fname"]])):
             self.at["fname"] = hits.index(max(hits))
         names = [cells[self.at["fname"]] for _, cells in table.rows[:200] if "fname" in self.at]
-        self.names_audio = bool(max(hits)) or any(map(is_audio, names))
+        # Under an unknown header, a few cells can match by chance, as row numbers match 7.wav.
+        by_chance = 0 if has_fname_header else (len(names) - 1) // 2
+        self.names_audio = max(hits) > max(by_chance, 0) or any(map(is_audio, names))
+
+    def _refuse_rival_labels(self) -> None:
+        """Two columns with a label's name must agree, as class and class_id do."""
+        table = self.table
+        if table.column(*PLAIN_LABEL_NAMES) is not None:
+            return
+        named = [at for name in USUAL_NAMES["label"] if (at := table.column(name)) is not None]
+        filled = [at for at in named if any(cells[at] for _, cells in table.rows)]
+        rows = {tuple(cells[at] for at in filled) for _, cells in table.rows}
+        distinct = {tuple(map(labels.identity, row)) for row in rows if all(row)}
+        if any(len(set(column)) < len(distinct) for column in zip(*distinct, strict=True)):
+            del self.at["label"]
+            self.lacks.append(
+                f"Which column of {table.path.name} holds the labels: "
+                f"{' or '.join(table.header[at] for at in filled)}? "
+                "Name it with --set data.columns.label=NAME."
+            )
+        elif filled:
+            self.at["label"] = filled[0]
 
     @classmethod
     def read(cls, path: Path, folder: Folder, columns: Columns) -> "LabelsTable | None":
@@ -132,22 +166,25 @@ class LabelsTable:
             for at, name in header
             if at in roles
         ]
-        unused = some((name for at, name in header if name and at not in roles), 8)
+        unused = some((self.table.header[at] for at in self._unused()), 8)
         return f"{self.table.path.name} ({', '.join(used)}{'; unused: ' * bool(unused)}{unused})"
+
+    def _unused(self) -> list[int]:
+        header = enumerate(self.table.header)
+        return [at for at, name in header if name and at not in self.at.values()]
 
     def take_other_column_as_label(self) -> None:
         """With one column that nothing else explains, that one is the label."""
-        rest = [
-            at for at, name in enumerate(self.table.header) if name and at not in self.at.values()
-        ]
+        rest = self._unused()
         if "label" not in self.at and len(rest) == 1:
             self.at["label"] = rest[0]
 
-    def listings(self, problems: list[str], only: str | None = None) -> list[Listing]:
+    def listings(self, problems: Problems, only: str | None = None) -> list[Listing]:
         """The rows (those that are true in column `only`), adding what is wrong to `problems`."""
         if self.lacks and not self.is_test:
             raise EarmarkError("\n".join(self.lacks))
         result, subset = [], self.table.column(only) if only else None
+        unused = [] if self.is_sample else self._unused()
         for line, cells in self.table.rows:
             if subset is not None and not truth(cells[subset]):
                 continue
@@ -157,14 +194,21 @@ class LabelsTable:
             found = self.folder.matches(listing.name, hints) if listing.name else []
             if len(found) == 1:
                 listing.path = found[0]
+                listing.extras = {self.table.header[at]: whole_number(cells[at]) for at in unused}
                 result.append(listing)
             elif found:
-                problems.append(f"{listing.where}: {listing.name!r} could be {' or '.join(found)}")
+                either = some(found, 4, " or ")
+                problems.add(
+                    "that could be several files",
+                    f"{listing.where}: {listing.name!r} could be {either}",
+                )
             elif listing.usage != "Ignored":
-                problems.append(f"{listing.where}: no audio file for {listing.name!r}")
+                problems.add(
+                    "with no audio file", f"{listing.where}: no audio file for {listing.name!r}"
+                )
         return result
 
-    def _listing(self, where: str, row: dict[str, str], problems: list[str]) -> Listing:
+    def _listing(self, where: str, row: dict[str, str], problems: Problems) -> Listing:
         listing = Listing(where, row["fname"], split="test" if self.is_test else "train")
         if self.is_sample:
             return listing
@@ -183,7 +227,10 @@ class LabelsTable:
         if "verified" in row:
             listing.verified = truth(row["verified"])
             if listing.verified is None:
-                problems.append(f"{where}: verified is {row['verified']!r}; write 1 or 0")
+                problems.add(
+                    "where verified is unclear",
+                    f"{where}: verified is {row['verified']!r}; write 1 or 0",
+                )
         elif "noisy" in self.words:
             listing.verified = False
         return listing

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
 
-from bs4.dammit import UnicodeDammit
+import chardet
 
 from earmark.errors import EarmarkError, some
 from earmark.system.files import write_text
@@ -29,6 +29,7 @@ class Table:
     path: Path
     header: list[str]
     rows: list[Row]
+    encoding: str = "utf-8"
 
     def column(self, *names: str) -> int | None:
         """The position of the first of `names` in the header, whatever its case and spacing."""
@@ -48,8 +49,14 @@ def key(name: str) -> str:
 
 
 def read_text(path: Path) -> str:
-    """Text in UTF-8, UTF-16 with a byte-order mark, or Windows-1252."""
-    return UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
+    return _decoded(path)[0]
+
+
+def _decoded(path: Path) -> tuple[str, str]:
+    """The text and its encoding. A file that is no text has neither."""
+    raw, era = path.read_bytes(), chardet.EncodingEra.MODERN_WEB
+    encoding = chardet.detect(raw, encoding_era=era, max_bytes=len(raw) + 1)["encoding"]
+    return (raw.decode(encoding, errors="replace"), encoding) if encoding else ("", "")
 
 
 def _cell(value: object) -> str:
@@ -58,7 +65,7 @@ def _cell(value: object) -> str:
     return "" if value is None else str(value).strip().strip("\ufeff\u200b\x1a")
 
 
-def _readings(path: Path) -> Iterator[Iterable[Sequence[object]]]:
+def _readings(path: Path, text: str) -> Iterator[Iterable[Sequence[object]]]:
     """Each way to see the file as a grid: every sheet, or every delimiter."""
     if path.suffix.lower() == ".xlsx":
         import openpyxl
@@ -66,7 +73,6 @@ def _readings(path: Path) -> Iterator[Iterable[Sequence[object]]]:
         for sheet in openpyxl.load_workbook(path, read_only=True, data_only=True):
             yield sheet.iter_rows(values_only=True)
     else:
-        text = read_text(path)
         for mark in DELIMITERS:
             yield csv.reader(io.StringIO(text, newline=None), delimiter=mark, skipinitialspace=True)
 
@@ -74,8 +80,9 @@ def _readings(path: Path) -> Iterator[Iterable[Sequence[object]]]:
 def read_table(path: Path, find_header: Callable[[list[list[str]]], int | None]) -> Table | None:
     """The table whose header `find_header` picks among the first rows; -1 says it has none."""
     best: tuple[int, int, list[Row], Iterator[Row]] | None = None
+    text, encoding = ("", "utf-8") if path.suffix.lower() == ".xlsx" else _decoded(path)
     try:
-        for grid in _readings(path):
+        for grid in _readings(path, text):
             cleaned = ((line, [_cell(value) for value in row]) for line, row in enumerate(grid, 1))
             rows: Iterator[Row] = (row for row in cleaned if any(row[1]))
             top = list(islice(rows, HEADER_SEARCH_ROWS))
@@ -95,7 +102,8 @@ def read_table(path: Path, find_header: Callable[[list[list[str]]], int | None])
             f"{path.name} has more cells than its header on line {some(long)}. "
             "Put quotes around a value that contains the separator."
         )
-    return Table(path, header, [(line, (cells + [""] * width)[:width]) for line, cells in body])
+    padded = [(line, (cells + [""] * width)[:width]) for line, cells in body]
+    return Table(path, header, padded, encoding)
 
 
 def _is_remark(cells: list[str]) -> bool:
