@@ -12,32 +12,32 @@ from earmark.fold import Fold, validation_slice
 
 
 @pytest.mark.parametrize("seed", range(10))
-def test_dealing_is_even_by_label_and_verification(seed):
+def test_folds_are_even_by_label_and_verification(seed):
     random = np.random.default_rng(seed)
     labels, verified = random.choice(4, 203, p=[0.7, 0.2, 0.08, 0.02]), random.random(203) < 0.4
-    dealt = partition.assign_folds(np.eye(4)[labels], verified, range(203), 5)
+    folds = partition.assign_folds(np.eye(4)[labels], verified, range(203), 5)
     for label in range(4):
         for rows in (labels == label, (labels == label) & verified):
-            assert np.ptp(np.bincount(dealt[rows], minlength=6)[1:]) <= 1
+            assert np.ptp(np.bincount(folds[rows], minlength=6)[1:]) <= 1
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_sources_stay_together_and_several_labels_spread(seed):
+def test_groups_stay_together_and_several_labels_spread(seed):
     random = np.random.default_rng(seed)
     targets, groups = (
         (random.random((500, 6)) < [0.5, 0.3, 0.2, 0.1, 0.05, 0.03]) * 1.0,
         random.integers(300, size=500),
     )
-    dealt = partition.assign_folds(targets, np.ones(500, bool), groups, 5)
-    assert all(len(set(dealt[groups == group])) == 1 for group in set(groups))
-    shares = np.array([targets[dealt == fold].sum(axis=0) for fold in range(1, 6)]) / targets.sum(
+    folds = partition.assign_folds(targets, np.ones(500, bool), groups, 5)
+    assert all(len(set(folds[groups == group])) == 1 for group in set(groups))
+    shares = np.array([targets[folds == fold].sum(axis=0) for fold in range(1, 6)]) / targets.sum(
         axis=0
     )
     assert np.abs(shares - 0.2).max() < 0.12
 
 
-def test_sources_are_linked_through_either_key():
-    assert partition.sources(["a", "a", "", "", "b"], ["1", "2", "2", "3", "4"]).tolist() == [
+def test_groups_are_linked_through_either_key():
+    assert partition.linked(["a", "a", "", "", "b"], ["1", "2", "2", "3", "4"]).tolist() == [
         0,
         0,
         0,
@@ -66,8 +66,8 @@ def test_duplicates_are_reported_and_never_trained_on_when_held_out(tmp_path):
         "c.wav",
         "d.wav",
     ]
-    dealt = read(tmp_path, columns={"fold": ""}).train["fold"]
-    assert dealt["a.wav"] == dealt["twin.wav"]
+    folds = read(tmp_path, columns={"fold": ""}).train["fold"]
+    assert folds["a.wav"] == folds["twin.wav"]
 
 
 def test_a_review_changes_training_alone(tmp_path):

@@ -219,13 +219,13 @@ def test_the_clip_table_survives_saving(tmp_path):
     assert again.fingerprint == dataset.fingerprint and again.root == dataset.root.resolve()
 
 
-def test_the_competitions_table_deals_evenly(real):
+def test_the_competitions_table_splits_evenly(real):
     rows = pd.read_csv(real("EARMARK_TEST_DATA", "fsdkaggle2018-tables/train.csv"))
     targets = pd.get_dummies(rows["label"]).to_numpy(np.float32)
-    dealt = partition.assign_folds(
+    folds = partition.assign_folds(
         targets, rows["manually_verified"].to_numpy(bool), rows["fname"], 5
     )
-    counts = pd.crosstab(rows["label"], dealt)
+    counts = pd.crosstab(rows["label"], folds)
     assert counts.shape == (41, 5) and np.ptp(counts.to_numpy(), axis=1).max() <= 1
 
 

@@ -1,22 +1,25 @@
 """`earmark check`."""
 
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
+from earmark.data.dataset import is_clip_table
 from earmark.data.findings import remarks, summary
 from earmark.data.reading import read_dataset, read_layout
 from earmark.errors import EarmarkError
 from earmark.runner.progress import listening
 from earmark.runner.recipe import data_settings
+from earmark.runtime.listing import is_experiment
 from earmark.system.terminal import console, print_facts, printable
 
 
 def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
+    if csv:
+        _require_replaceable(csv)
     settings = data_settings(changes)
     layout = read_layout(data, settings.data)
-    if csv and csv.exists() and csv.resolve().is_relative_to(layout.root.resolve()):
-        raise EarmarkError(f"--csv would overwrite {csv}, in the data folder. Name another file.")
-    console.print(f"The labels of {len(layout.listings):,} files are in order. Listening to each:")
+    console.print(f"The labels of {len(layout.listings):,} files are in order. Decoding each:")
     with listening() as progress:
         dataset = read_dataset(layout, settings.data, fold_count=settings.folds, progress=progress)
     print_facts(summary(dataset))
@@ -24,3 +27,14 @@ def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
         console.print(printable(line))
     if csv:
         dataset.write_clips(csv)
+
+
+def _require_replaceable(csv: Path) -> None:
+    if os.path.lexists(csv) and not is_clip_table(csv):
+        raise EarmarkError(
+            f"--csv would replace {csv}, which is not a clip table of Earmark's. Name another file."
+        )
+    if csv.name == "clips.csv" and is_experiment(csv.parent):
+        raise EarmarkError(
+            f"--csv would replace {csv}, which its experiment needs. Name another file."
+        )

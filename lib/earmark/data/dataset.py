@@ -1,7 +1,7 @@
 """The clip table, with what is known about the data as a whole."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 
@@ -32,12 +32,27 @@ COLUMNS = {
     "channels": int,
     "codec": str,
     "problem": str,
+    "group": str,
 }
+
+
+def is_clip_table(path: Path) -> bool:
+    """Whether the file has just the header that `write_clips` gives, or gave in format 1."""
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        header = file.readline(1000).decode("latin-1").removesuffix("\n").split(",")
+    return header in (list(COLUMNS), [name for name in COLUMNS if name != "group"])
 
 
 @dataclass(frozen=True)
 class Dataset:
-    """`left_out` gives the problem of each training file that is not in `clips`."""
+    """`left_out` gives the problem of each training file that is not in `clips`.
+
+    A clip's `group` is its value under `grouped_by`, such as a speaker. Its `source` numbers what
+    stays in one fold: groups, joined where they hold identical audio. `extras` has the tables'
+    unused columns by `path`, and is not saved.
+    """
 
     clips: pd.DataFrame
     root: Path
@@ -50,6 +65,8 @@ class Dataset:
     notes: list[str]
     level: str = "peak"  # how clips are scaled; format 1 had only this way
     metric: str = ""  # the recipe's choice; empty for the one that suits the data
+    grouped_by: str = ""
+    extras: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
 
     @cached_property
     def train(self) -> pd.DataFrame:
@@ -74,10 +91,28 @@ class Dataset:
 
     @cached_property
     def learnable(self) -> pd.Index:
-        """Training clips whose classes all occur in another fold, so a model could know them."""
-        targets = pd.DataFrame(self.targets(self.train["label"]), self.train.index)
-        spread = (targets.groupby(self.train["fold"]).sum() > 0).sum() > 1
-        return self.train.index[targets.loc[:, ~spread].sum(axis=1) == 0]
+        """The clips that can be scored: their fold's model trains on all of their classes."""
+        return self.train.index[~self._untaught.any(axis=1)]
+
+    @cached_property
+    def unscorable(self) -> list[str]:
+        """Classes that no model both trains on and is scored on, such as one recording's."""
+        taught = (self.targets(self.train["label"]) > 0) & ~self._untaught
+        return [name for name, ok in zip(self.classes, taught.any(axis=0), strict=True) if not ok]
+
+    @cached_property
+    def _untaught(self) -> np.ndarray:
+        """(clips, classes): the labels that occur only in the sources of the clip's own fold."""
+        result, sources = self.targets(self.train["label"]) > 0, self.train["source"]
+        held_out = [(self.train["fold"] == fold).to_numpy(bool) for fold in self.folds]
+        taught = [result[~sources.isin(sources[rows]).to_numpy()].any(axis=0) for rows in held_out]
+        for rows, classes in zip(held_out, taught, strict=True):
+            result[rows] &= ~classes
+        return result
+
+    def column(self, header: str) -> pd.Series:
+        """An unused column of the tables, as identifiers for the rows of `clips`."""
+        return self.clips["path"].map(self.extras[header]).fillna("")
 
     def targets(self, cells: pd.Series) -> np.ndarray:
         return labels.to_targets(cells.tolist(), self.classes, multilabel=self.multilabel)
@@ -100,7 +135,8 @@ class Dataset:
         write_text(path, self.clips.to_csv(index=False, lineterminator="\n"))
 
     def save(self, out: Path) -> None:
-        facts = {name: getattr(self, name) for name in self.__dataclass_fields__ if name != "clips"}
+        names = [name for name in self.__dataclass_fields__ if name not in ("clips", "extras")]
+        facts = {name: getattr(self, name) for name in names}
         facts["root"] = os.path.relpath(self.root.resolve(), out.resolve())
         write_json(out / EXPERIMENT_MARKER, {"format": FORMAT} | facts)
         self.write_clips(out / "clips.csv")
@@ -115,4 +151,5 @@ class Dataset:
         clips = pd.read_csv(
             out / "clips.csv", dtype=COLUMNS, keep_default_na=False, na_values={"fold": [""]}
         )
+        clips = clips if "group" in clips else clips.assign(group="")  # format 1 has none
         return cls(clips=clips, **facts | {"root": (out / facts["root"]).resolve()})

@@ -21,16 +21,24 @@ def summary(dataset: Dataset) -> dict[str, str]:
         "test clips": f"{len(test):,}, {labelled:,} with labels" if len(test) else "none",
         "classes": f"{len(counts)}, with {sizes} clips each, {kind}: {some(dataset.classes, 12)}",
         **({"label review": review} if corrected or excluded else {}),
-        "folds": f"{len(dataset.folds)}, "
-        + ("as given with the data" if dataset.folds_given else "dealt by label and source"),
+        "folds": _folds(dataset),
     }
+
+
+def _folds(dataset: Dataset) -> str:
+    how = "as given with the data" if dataset.folds_given else "stratified by label"
+    count = dataset.train["source"].nunique()
+    groups = f"in {count:,} groups" if count < len(dataset.train) else "with no groups"
+    if dataset.grouped_by:
+        groups = f"grouped by {dataset.grouped_by} ({count:,} groups)"
+    return f"{len(dataset.folds)}, {how}, {groups}"
 
 
 def formats(dataset: Dataset) -> pd.DataFrame:
     """Each format's clips, and how many different labels its training clips have."""
-    heard = dataset.clips[dataset.clips["audio_id"] != ""]
-    heard = heard.assign(label=heard["label"].where(heard["split"] == "train"))
-    groups = heard.groupby(["codec", "rate", "channels"])
+    decoded = dataset.clips[dataset.clips["audio_id"] != ""]
+    decoded = decoded.assign(label=decoded["label"].where(decoded["split"] == "train"))
+    groups = decoded.groupby(["codec", "rate", "channels"])
     counts = groups["split"].value_counts().unstack(fill_value=0).add_suffix(" clips")
     return counts.assign(labels=groups["label"].nunique()).reset_index()
 
@@ -38,16 +46,17 @@ def formats(dataset: Dataset) -> pd.DataFrame:
 def problem_files(dataset: Dataset) -> pd.DataFrame:
     rows = [(name, "train", why, "left out") for name, why in dataset.left_out.items()]
     flagged = dataset.clips[dataset.clips["problem"] != ""]
-    for name, split, why in zip(
-        flagged["fname"], flagged["split"], flagged["problem"], strict=True
-    ):
-        rows.append((name, split, why, "kept" if why == "silent" else "scored from class priors"))
+    for clip in flagged.itertuples():
+        outcome = "kept" if clip.audio_id else "scored from class priors"
+        rows.append((clip.fname, clip.split, clip.problem, outcome))
     return pd.DataFrame(rows, columns=["fname", "split", "problem", "what happens"])
 
 
 def duplicates(dataset: Dataset) -> pd.DataFrame:
     """Each set of training files with identical audio, and why it matters."""
-    clips = dataset.clips[dataset.clips["audio_id"] != ""]
+    clips = dataset.clips[
+        (dataset.clips["audio_id"] != "") & (dataset.clips["problem"] != "silent")
+    ]
     rows = []
     for _, same in clips[clips.duplicated("audio_id", keep=False)].groupby("audio_id"):
         train = same[same["split"] == "train"]
@@ -79,14 +88,20 @@ def cautions(dataset: Dataset) -> list[str]:
     """The remarks that are not about particular files."""
     lines, train = list(dataset.notes), dataset.train
     counts = dataset.targets(train["label"]).sum(axis=0)
-    if rare := [c for c, n in zip(dataset.classes, counts, strict=True) if n < len(dataset.folds)]:
+    if unscorable := dataset.unscorable:
+        lines.append(
+            f"Classes that can't be scored, as each lies in one fold or group: {some(unscorable)}. "
+            "They are trained on and left out of the scores. Each needs clips from elsewhere."
+        )
+    few = [c for c, n in zip(dataset.classes, counts, strict=True) if n < len(dataset.folds)]
+    if rare := [name for name in few if name not in unscorable]:
         lines.append(
             f"Classes with fewer clips than folds are barely learnt, and need more: {some(rare)}"
         )
     if straddling := int((train.groupby("source")["fold"].nunique() > 1).sum()):
         lines.append(
-            f"Sources that straddle the given folds: {straddling:,}. The folds are kept, and no "
-            "model trains on a source that it is scored on."
+            f"Groups that straddle the given folds: {straddling:,}. The folds are kept, and no "
+            "model trains on a group that it is scored on."
         )
     if not dataset.multilabel and (new := set(dataset.test["label"]) - {"", *dataset.classes}):
         lines.append(f"Test labels that no training clip has count as misses: {some(sorted(new))}")

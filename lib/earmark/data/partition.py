@@ -1,27 +1,38 @@
-"""Dealing folds: stratified by label and verification, with each source in one fold."""
+"""Assigning folds: stratified by label and verification, with each group in one fold."""
 
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Iterable
 
 import numpy as np
+import pandas as pd
+
+MOST_GROUP_COUNTS = 10**7  # StratifiedGroupKFold holds a count for every group and class
 
 
-def sources(*keys: Sequence[str]) -> np.ndarray:
-    """A number per clip, equal for clips that are linked by any non-empty key."""
-    parent = list(range(len(keys[0])))
+def group_numbers(values: Iterable[object]) -> np.ndarray:
+    """A number per clip, by first appearance. Each clip whose value is empty has its own."""
+    codes = pd.factorize(pd.Series([value or None for value in values], dtype=object))[0]
+    return pd.factorize(np.where(codes < 0, -1 - np.arange(len(codes)), codes))[0]
 
-    def top(clip: int) -> int:
-        while parent[clip] != clip:
-            parent[clip] = parent[parent[clip]]
-            clip = parent[clip]
-        return clip
+
+def linked(first_key: Iterable[object], *keys: Iterable[object]) -> np.ndarray:
+    """A number per clip, by first appearance, equal for clips linked by any non-empty key."""
+    groups = group_numbers(first_key)
+    parent = list(range(len(groups)))
+
+    def root(group: int) -> int:
+        while parent[group] != group:
+            parent[group] = parent[parent[group]]
+            group = parent[group]
+        return group
 
     for column in keys:
-        first: dict[str, int] = {}
-        for clip, value in enumerate(column):
+        first: dict[object, int] = {}
+        for group, value in zip(groups.tolist(), column, strict=True):
             if value:
-                low, high = sorted((top(clip), top(first.setdefault(value, clip))))
+                low, high = sorted((root(group), root(first.setdefault(value, group))))
                 parent[high] = low
-    return np.unique([top(clip) for clip in range(len(parent))], return_inverse=True)[1]
+    return pd.factorize(np.array([root(group) for group in groups.tolist()], int))[0]
 
 
 def assign_folds(
@@ -29,10 +40,39 @@ def assign_folds(
 ) -> np.ndarray:
     """A fold from 1 to `folds` for each clip.
 
-    Large sources and rare classes go first, each to the fold that so far has the least of its
-    classes, then the least of its verified or unverified kind, then the fewest clips.
+    scikit-learn's splitters take one stratum per clip, and one stratum as large as `folds`. They
+    can't keep a class even when groups are mixed in verification, nor take several labels.
     """
-    groups = np.unique(np.asarray(list(groups)), return_inverse=True)[1]
+    numbers = np.unique(np.asarray(list(groups)), return_inverse=True)[1]
+    strata, count = 2 * targets.argmax(axis=1) + verified, numbers.max(initial=0) + 1
+    grouped = count < len(numbers)
+    suits_groups = len(set(verified)) == 1 and count * targets.shape[1] <= MOST_GROUP_COUNTS
+    if (
+        (targets.sum(axis=1) != 1).any()
+        or min(np.bincount(strata).max(initial=0), count) < folds
+        or (grouped and not suits_groups)
+    ):
+        return _greedy_folds(targets, verified, numbers, folds, seed)
+    from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold  # slow to import
+
+    splitter = (StratifiedGroupKFold if grouped else StratifiedKFold)(
+        folds, shuffle=True, random_state=seed
+    )
+    order = np.argsort(strata, kind="stable")  # a class's two strata are then spread as one
+    result = np.zeros(len(strata), int)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class")
+        splits = splitter.split(order, strata[order], numbers[order] if grouped else None)
+        for fold, (_, held_out) in enumerate(splits, 1):
+            result[order[held_out]] = fold
+    return result
+
+
+def _greedy_folds(
+    targets: np.ndarray, verified: np.ndarray, groups: np.ndarray, folds: int, seed: int
+) -> np.ndarray:
+    """Large groups and rare classes go first, each to the fold that so far has the least of its
+    classes, then the least of its verified or unverified kind, then the fewest clips."""
     members = np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
     totals = np.maximum(targets.sum(axis=0), 1)
     rarity = np.where(targets > 0, totals, np.inf).min(axis=1)
@@ -41,9 +81,7 @@ def assign_folds(
         shuffled,
         key=lambda g: (-len(members[g]), rarity[members[g]].min(), not verified[members[g]].any()),
     )
-    held = np.zeros(
-        (2, folds, targets.shape[1])
-    )  # unverified and verified clips, by fold and class
+    held = np.zeros((2, folds, targets.shape[1]))  # by verification, fold and class
     sizes, result = np.zeros(folds), np.zeros(len(targets), int)
     for group in order:
         rows = members[group]

@@ -7,8 +7,10 @@ from dataclasses import replace
 import pandas as pd
 
 from earmark.data import labels, partition
+from earmark.data.corpus import overlap
 from earmark.data.corrections import with_corrections
 from earmark.data.dataset import COLUMNS, Dataset
+from earmark.data.groups import NO_GROUPS, with_groups
 from earmark.data.ingest.layout import Layout, recognise
 from earmark.data.options import DataOptions
 from earmark.data.published import locate
@@ -35,7 +37,7 @@ def read_dataset(
     rates: Sequence[int] = (),
     progress: Progress | None = None,
 ) -> Dataset:
-    """Listen to every clip, caching it at `rates`, and settle sources and folds."""
+    """Decode every clip, caching it at `rates`, and settle groups and folds."""
     listings = sorted(layout.listings, key=lambda row: row.name if row.split == "train" else "")
     listings.sort(key=lambda row: row.split == "test")
     facts = survey(
@@ -56,13 +58,10 @@ def read_dataset(
     classes = _classes(train["label"].tolist(), layout.multilabel)
     _check_submission_header(layout.submission_header, classes)
 
-    clips["source"] = 0
-    for _, part in clips.groupby("split"):
-        clips.loc[part.index, "source"] = partition.sources(
-            part["group"].tolist(), part["audio_id"].tolist()
-        )
     given = _given_folds(train["fold"])
-    clips = clips.assign(fold=given, correction="", excluded=0)[list(COLUMNS)].astype(COLUMNS)
+    clips = clips.assign(fold=given, source=0, correction="", excluded=0)[list(COLUMNS)].astype(
+        COLUMNS
+    )
     dataset = Dataset(
         clips=clips,
         root=layout.root,
@@ -74,20 +73,25 @@ def read_dataset(
         left_out=left_out,
         notes=layout.notes,
         level=options.level,
+        grouped_by=layout.grouped_by,
+        extras=pd.DataFrame(
+            [row.extras for row in listings], [row.path for row in listings], dtype=str
+        ).fillna(""),
     )
-    return with_corrections(
-        dataset if dataset.folds_given else with_folds(dataset, fold_count), options
-    )
+    dataset, count = with_groups(dataset, options, fold_count)
+    return with_corrections(dataset if dataset.folds_given else _scorable(dataset, count), options)
 
 
 def with_folds(dataset: Dataset, count: int) -> Dataset:
     """The data set with `count` new folds."""
     train = dataset.train
-    if (sources := train["source"].nunique()) < count:
+    if (found := train["source"].nunique()) < count:
+        what = f"groups by {dataset.grouped_by}" if dataset.grouped_by else "different clips"
         raise EarmarkError(
-            f"{count} folds need {count} training clips from different sources, and there are "
-            f"{sources}. Add clips, use fewer folds (--set folds=2), or ignore a group column "
-            "(--set data.columns.group='')."
+            f"{count} folds need {count} {what} to train on, and there are {found}. Add more, or "
+            f"use fewer folds (--set folds={max(found, 2)})."
+            + f" To ignore the groups, use {NO_GROUPS}"
+            * bool(dataset.grouped_by)
         )
     clips = dataset.clips.copy()
     clips.loc[clips["split"] == "train", "fold"] = partition.assign_folds(
@@ -97,18 +101,42 @@ def with_folds(dataset: Dataset, count: int) -> Dataset:
 
 
 def as_source(corpus: Dataset, target: Dataset) -> Dataset:
-    """A corpus to pretrain on: its training clips, less any whose audio is in the target data."""
-    clips = corpus.train.reset_index(drop=True)
-    shared = clips["source"].isin(clips["source"][clips["audio_id"].isin(target.clips["audio_id"])])
-    if clips["source"][~shared].nunique() < SOURCE_FOLDS:
-        raise EarmarkError(
-            f"The source corpus needs {SOURCE_FOLDS} clips that are not in the data itself: "
-            "pretraining on held-out clips would inflate every score."
+    """A corpus to pretrain on: its training clips, less any that share audio or a group with a
+    clip of the target data."""
+    corpus = replace(corpus, clips=corpus.train.reset_index(drop=True), submission_header=[])
+    clips, shared = corpus.clips, overlap(corpus, target)
+    sources = {source for mask in shared.values() for source in clips["source"][mask]}
+    kept = clips[~clips["source"].isin(sources)].reset_index(drop=True)
+    note = (
+        f"{len(clips) - len(kept):,} of the pretraining corpus's {len(clips):,} clips are left "
+        f"out, since they share their {' or '.join(shared)} with the data."
+    )
+    if named := [what for what in shared if what != "audio"]:
+        note += (
+            f" If equal values of {named[0]} mean different things in the two, "
+            "make them differ, as with a prefix in one."
         )
-    note = [f"{shared.sum():,} clips that are also in the target data are left out."]
-    kept = clips[~shared].reset_index(drop=True)
-    corpus = replace(corpus, clips=kept, notes=note * bool(shared.any()), submission_header=[])
-    return with_folds(corpus, SOURCE_FOLDS)
+    if len(kept) < SOURCE_FOLDS or kept["source"].nunique() < 2:
+        raise EarmarkError(
+            f"The pretraining corpus needs {SOURCE_FOLDS} clips, of two groups or more, that are "
+            "not in the data itself: pretraining on held-out clips would inflate every score."
+            + f" {note}"
+            * bool(shared)
+        )
+    corpus = replace(corpus, clips=kept, notes=[note] * bool(shared))
+    return with_folds(corpus, min(SOURCE_FOLDS, kept["source"].nunique()))
+
+
+def _scorable(dataset: Dataset, count: int) -> Dataset:
+    """With new folds, unless no model could be scored on a class that it had trained on."""
+    spread = dataset.train.groupby("label")["source"].nunique()
+    if dataset.grouped_by and not dataset.multilabel and spread.max() == 1:
+        raise EarmarkError(
+            f"Each class has only one {dataset.grouped_by}, so none can be scored on a new one. "
+            f"Add clips from others. For scores within the same {dataset.grouped_by}, "
+            f"which will be too high, use {NO_GROUPS}"
+        )
+    return with_folds(dataset, count)
 
 
 def _classes(cells: list[str], multilabel: bool) -> list[str]:
@@ -139,7 +167,7 @@ def _given_folds(cells: pd.Series) -> pd.Series | None:
     numbers = [int(d[1]) for d in digits if d] if all(digits) else range(1, len(names) + 1)
     if len(set(numbers)) < 2:
         raise EarmarkError(
-            f"Every clip is in fold {names[0]}. To have folds dealt, use --set data.columns.fold=''"
+            f"Every clip is in fold {names[0]}. For new folds, use --set data.columns.fold=''"
         )
     return cells.map(dict(zip(names, numbers, strict=True)))
 

@@ -1,10 +1,12 @@
 """A description of how a clip sounds that needs no network."""
 
+from pathlib import Path
+
 import numpy as np
 
 from earmark.data.split import Split
 from earmark.data.waves import Wave
-from earmark.runtime.windows import loud
+from earmark.runtime import windows
 from earmark.system.files import code_digest
 
 
@@ -22,7 +24,7 @@ def timbre(wave: Wave, rate: int) -> np.ndarray:
         np.pad(wave.normalised(0, 30 * rate), (0, rate // 4))
     )
     energy = np.square(spectra).sum(axis=1)
-    bands, kept = np.log(spectra + 1e-4), loud(energy)
+    bands, kept = np.log(spectra + 1e-4), windows.loud(energy)
     parts = []
     for values in (bands, dct(bands, norm="ortho")[:, :24]):
         moves = [
@@ -42,7 +44,8 @@ def timbre(wave: Wave, rate: int) -> np.ndarray:
 
 
 def timbres(split: Split) -> np.ndarray:
-    kind = f"timbre-{split.rate}-{code_digest(__file__)}"
+    shaping = [__file__, Path(__file__).with_name("mel.py"), str(windows.__file__)]
+    kind = f"timbre-{split.rate}-{code_digest(*shaping)}"
     rows = [
         split.derived(kind, lambda wave: timbre(wave, split.rate), row) for row in range(len(split))
     ]
