@@ -11,7 +11,9 @@ import psutil
 import pytest
 from helpers import EARMARK, TOY_CODE, earmark, tones, toy_recipe, until
 
-from earmark.system.files import read_json
+from earmark.errors import EarmarkError
+from earmark.store.out import require_usable
+from earmark.system.files import read_json, write_json, write_text
 
 SLOW = ["--set", "steps=60", "--set", "pause=0.03"]
 
@@ -49,6 +51,15 @@ def until_mid_fold(out):
     until(lambda: any(out.glob("members/*/fold1/checkpoint.npz")))
 
 
+def kernels_of(process):
+    """They are the only processes below it that work in OUT/notebooks."""
+    found = []
+    for child in process.children(recursive=True):
+        with contextlib.suppress(psutil.Error):
+            found += [child] * child.cwd().endswith("notebooks")
+    return found
+
+
 def assert_ended(processes):
     def alive(process):
         with contextlib.suppress(psutil.NoSuchProcess):
@@ -69,7 +80,7 @@ def test_the_same_command_finishes_after_the_runner_is_stopped(toy, finished, tm
     command = [*toy, *SLOW, "--out", tmp_path]
     with started(*EARMARK, *command) as runner:
         until_mid_fold(tmp_path)
-        kernels = runner.children()
+        kernels = runner.children(recursive=True)
         runner.send_signal(how)
         assert runner.wait(30) != 0 and "Traceback" not in runner.stdout.read()
     assert_ended(kernels)
@@ -87,7 +98,7 @@ def test_a_killed_densenet_kernel_is_named_and_resumes_exactly(toy, tmp_path):
     earmark(*command, tmp_path / "whole")
     with started(*EARMARK, *command, tmp_path / "cut") as runner:
         until_mid_fold(tmp_path / "cut")
-        runner.children()[0].kill()
+        kernels_of(runner)[0].kill()
         assert "out of memory" in runner.communicate()[0] and runner.returncode == 1
     earmark(*command, tmp_path / "cut")
     assert_resumed_exactly(tmp_path / "cut", tmp_path / "whole")
@@ -117,6 +128,7 @@ def test_a_second_run_on_one_out_is_refused_but_may_share_the_cache(
         ("np.ones(2**50, bool)", "out of memory"),
         ("w.fill(np.nan)", "The loss diverged"),
         ("sys.exit(0)", "SystemExit"),
+        ("os._exit(7)", "crashed, with exit status 7"),
     ],
 )
 def test_a_failure_is_named_and_leaves_no_stale_blend(toy, finished, tmp_path, fault, cause):
@@ -159,10 +171,71 @@ def test_what_a_change_reruns(toy, finished, tmp_path):
     assert len(to_do()) == 5
 
 
-def test_other_folders_are_left_alone(toy, tmp_path):
-    (tmp_path / "notebooks").mkdir()
-    assert "is not an experiment" in earmark(*toy, "--out", tmp_path, ok=False)
+@pytest.mark.parametrize(
+    "names",
+    [["notebooks/a.ipynb"], ["experiment.json"], ["experiment.json", "report/a"], ["suspects.csv"]],
+)
+def test_other_folders_are_left_alone(tmp_path, names):
+    for name in names:
+        write_text(tmp_path / name, '{"format": 1}')
+    with pytest.raises(EarmarkError, match="is not an experiment"):
+        require_usable(tmp_path)
+
+
+def test_the_data_folder_is_left_alone(toy):
     assert "inside the data folder" in earmark(*toy, "--out", toy[-1] / "out", ok=False)
+
+
+def test_what_a_user_put_in_out_survives_a_rerun(toy, finished, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "out")
+    notebooks = sorted(out.glob("notebooks/*.ipynb"))
+    for path in notebooks:
+        notebook = read_json(path)
+        note = {"cell_type": "markdown", "metadata": {}, "source": f"Mine: {path.name}."}
+        write_json(path, notebook | {"cells": [*notebook["cells"], note]})
+    files = ["members/toy-16000/notes.csv", "submissions/mine.csv", "notebooks/mine.ipynb"]
+    files += ["members/toy-16000/fold1/notes.txt", "suspects.csv", "params.yaml", "clips.csv"]
+    for name in files:
+        write_text(out / name, f"Mine: {name}.")
+    text = earmark(*toy, "--out", out)
+    everything = b"".join(path.read_bytes() for path in out.rglob("*") if path.is_file())
+    for name in [*files, *(path.name for path in notebooks)]:
+        assert f"Mine: {name}.".encode() in everything, name
+    assert "04_oof_analysis.ipynb may hold your changes" in text and "01_eda" not in text
+    assert (out / files[0]).exists() and (out / files[2]).exists()
+    assert "your changes" not in earmark(*toy, "--set", "steps=6", "--out", out)
+
+
+def test_each_kernel_is_like_a_fresh_process(toy, tmp_path, monkeypatch):
+    monkeypatch.setenv("EARMARK_THREADS", "2")
+    monkeypatch.delenv("OMP_WAIT_POLICY", raising=False)
+    display = """import json, os, subprocess, sys, numpy, threadpoolctl
+pools = {p["num_threads"] for p in threadpoolctl.threadpool_info()}
+child = subprocess.Popen([sys.executable, "-c", "import time; time.sleep(100)"])
+facts = {"drawn": numpy.random.rand(), "threads": sorted(pools), "child": child.pid}
+facts |= {"wait": os.environ["OMP_WAIT_POLICY"], "loaded": sorted(sys.modules)}
+with open(f"../facts{fold}.json", "w") as file: json.dump(facts, file)"""
+    home = tmp_path / "a {b}"
+    home.mkdir()
+    earmark("run", toy_recipe(home, display=display), *toy[2:], "--out", tmp_path / "out")
+    first, second = (read_json(tmp_path / f"out/facts{fold}.json") for fold in (1, 2))
+    assert first["drawn"] != second["drawn"]
+    assert first["threads"] in ([2], []) and first["wait"] == "PASSIVE"
+    assert not {"torch", "tensorflow"} & set(first["loaded"])
+    assert not any("a {b}" in path.read_text() for path in tmp_path.glob("out/notebooks/*.ipynb"))
+    with contextlib.suppress(psutil.NoSuchProcess):
+        assert_ended([psutil.Process(first["child"])])
+
+
+def test_a_run_goes_on_when_the_kernels_server_is_killed(toy, tmp_path):
+    with started(*EARMARK, *toy, *SLOW, "--jobs", 1, "--out", tmp_path) as runner:
+        until_mid_fold(tmp_path)
+        kernels = kernels_of(runner)
+        kernels[0].parent().parent().kill()
+        text = runner.communicate()[0]
+    assert_ended(kernels)
+    assert "1 notebook failed" in text and "fold2: done" in text and "Traceback" not in text
+    assert (tmp_path / "report/index.html").exists()
 
 
 def test_unusable_weights_stop_the_run_before_any_training(toy, tmp_path, monkeypatch):
@@ -172,55 +245,50 @@ def test_unusable_weights_stop_the_run_before_any_training(toy, tmp_path, monkey
     assert "does not hold usable yamnet weights" in text and not (tmp_path / "out").exists()
 
 
-def is_mid_fold(worker, out):
-    with contextlib.suppress(psutil.Error):
-        keys = {kernel.environ().get("EARMARK_STEP") for kernel in worker.children()}
-        return any(
-            read_json(c.with_name("step.json"))["key"] in keys for c in out.rglob("checkpoint.npz")
-        )
+@contextlib.contextmanager
+def cluster(folder, workers):
+    """The scheduler's address, and the processes: the scheduler first."""
+    dask, address = [sys.executable, "-m", "dask"], folder / "scheduler.json"
+    local = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    local += ["--scheduler-file", address]
+    worker = [*dask, "worker", *local, "--no-nanny", "--nthreads", "1", "--local-directory", folder]
+    with contextlib.ExitStack() as stack:
+        commands = [[*dask, "scheduler", "--port", "0", *local], *[worker] * workers]
+        processes = [stack.enter_context(started(*command)) for command in commands]
+        until(lambda: read_json(address))
+        yield read_json(address)["address"], processes
 
 
 def test_a_cluster_matches_a_local_run_though_a_worker_is_killed(toy, finished, tmp_path):
-    dask, address, out = (
-        [sys.executable, "-m", "dask"],
-        tmp_path / "scheduler.json",
-        tmp_path / "out",
-    )
-    local = [
-        "--host",
-        "127.0.0.1",
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-        "--scheduler-file",
-        address,
-    ]
-    worker = [
-        *dask,
-        "worker",
-        *local,
-        "--no-nanny",
-        "--nthreads",
-        "1",
-        "--local-directory",
-        tmp_path,
-    ]
+    out = tmp_path / "out"
     with (
-        started(*dask, "scheduler", "--port", "0", *local),
-        started(*worker) as first,
-        started(*worker),
+        cluster(tmp_path, 2) as (address, (_, *workers)),
+        started(*EARMARK, *toy, *SLOW, "--out", out, "--scheduler", address, "--jobs", 1) as runner,
     ):
-        until(lambda: read_json(address))
-        with started(
-            *EARMARK, *toy, *SLOW, "--out", out, "--scheduler", read_json(address)["address"]
-        ) as runner:
-            until(lambda: is_mid_fold(first, out))
-            kernels = first.children()
-            first.kill()
-            text = runner.communicate(timeout=200)[0]
-            assert runner.returncode == 0, text
-    assert_ended(kernels)
+        until_mid_fold(out)
+        (busy,) = filter(kernels_of, workers)
+        below = busy.children(recursive=True)
+        busy.kill()
+        text = runner.communicate(timeout=200)[0]
+        assert runner.returncode == 0, text
+    assert_ended(below)
     assert_resumed_exactly(out, finished)
+
+
+@pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGKILL])
+def test_a_stopped_scheduler_is_named(toy, tmp_path, how):
+    command = [*toy, "--set", "steps=9999", "--set", "pause=0.1", "--out", tmp_path / "out"]
+    with (
+        cluster(tmp_path, 1) as (address, (scheduler, worker)),
+        started(*EARMARK, *command, "--scheduler", address) as runner,
+    ):
+        until_mid_fold(tmp_path / "out")
+        kernels = kernels_of(worker)
+        scheduler.send_signal(how)
+        text = runner.communicate(timeout=100)[0]
+        assert runner.returncode == 1 and "Traceback" not in text, text
+        assert f"The Dask scheduler at {address} has stopped" in text
+        assert_ended(kernels)
 
 
 def test_folds_are_never_trained_on_two_versions_of_a_notebook(toy, tmp_path):

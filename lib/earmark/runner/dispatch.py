@@ -3,7 +3,7 @@
 from concurrent.futures import FIRST_COMPLETED, Future, wait
 from pathlib import Path
 
-from earmark.runner.heartbeat import beating
+from earmark.runner.heartbeat import heartbeat
 from earmark.runner.pools import Pool
 from earmark.runner.progress import Board
 from earmark.runner.step import Failure, Step
@@ -15,15 +15,19 @@ def run_steps(steps: list[Step], pool: Pool, out: Path) -> dict[str, Failure]:
     running: dict[Future[Failure | None], Step] = {}
     failures: dict[str, Failure] = {}
     board = Board(steps)
-    with beating(out) as run, board.bars:
+    with heartbeat(out) as run, board.bars:
         while True:
-            ready = [step for step in waiting if not unfinished & set(step.needs)]
-            for step in ready[: pool.jobs - len(running)]:
-                waiting.remove(step)
-                running[pool.submit(step, run)] = step
+            for step in [step for step in waiting if not unfinished & set(step.needs)]:
+                if future := pool.try_submit(step, run, list(running.values())):
+                    waiting.remove(step)
+                    running[future] = step
+                    board.start(step)
             if not running:
                 return failures
-            for future in wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done:
+            board.update(running.values())
+            done = wait(running, timeout=0.5, return_when=FIRST_COMPLETED).done
+            pool.require_alive(done)
+            for future in done:
                 step, error = running.pop(future), future.exception()
                 failure = (
                     Failure.of(None, type(error).__name__, str(error)) if error else future.result()
@@ -33,4 +37,3 @@ def run_steps(steps: list[Step], pool: Pool, out: Path) -> dict[str, Failure]:
                 else:
                     unfinished.remove(step.name)
                 board.finish(step, failure)
-            board.update(running.values())

@@ -8,11 +8,11 @@ from itertools import count
 from pathlib import Path
 
 FILE = ".heartbeat"
-MISSED_LOOKS = 900  # a minute and a half: network file systems show a change late
+MISSED_POLLS = 900  # a minute and a half: network file systems show a change late
 
 
 @contextmanager
-def beating(out: Path) -> Iterator[str]:
+def heartbeat(out: Path) -> Iterator[str]:
     """Yield this run's name. The file is rewritten in place, which works on a full disk."""
     run, stopped = uuid.uuid4().hex, threading.Event()
 
@@ -34,16 +34,16 @@ def beating(out: Path) -> Iterator[str]:
         (out / FILE).unlink(missing_ok=True)
 
 
-class Listener:
-    """Counts looks and not seconds, so that a laptop's sleep is not taken for the runner's end."""
+class Monitor:
+    """Counts polls and not seconds, so that a laptop's sleep is not taken for the runner's end."""
 
     def __init__(self, out: Path, run: str) -> None:
         self.path, self.run, self.last, self.missed = out / FILE, run, "", 0
 
-    def hears(self) -> bool:
+    def runner_is_alive(self) -> bool:
         try:
             text = self.path.read_text()
         except FileNotFoundError:
             return False
         self.missed, self.last = self.missed + 1 if text == self.last else 0, text
-        return text.startswith(self.run) and self.missed < MISSED_LOOKS
+        return text.startswith(self.run) and self.missed < MISSED_POLLS

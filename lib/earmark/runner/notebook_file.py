@@ -1,21 +1,14 @@
-"""Reading a notebook without running it: its parameters, and the code that shapes its results."""
+"""Reading a notebook without running it: its code cells and its parameters."""
 
 import ast
 import json
 import typing
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import Any
 
 from earmark import parameters
 from earmark.errors import EarmarkError
-from earmark.system.files import code_shape, digest
-
-PACKAGE = Path(parameters.__file__).parent
-DISPLAY_TAG = "display"
-# These decide which clips and settings a training gets. Its key covers what they decided.
-UPSTREAM = ("earmark.runner", "earmark.standalone", "earmark.tagging", "earmark.store.provenance")
 
 
 @dataclass(frozen=True)
@@ -33,38 +26,18 @@ class NotebookFile:
     cells: list[tuple[str, list[str]]]
     parameters: dict[str, Parameter]
 
-    def code_key(self, *, display: bool) -> str:
-        """A fingerprint of the code cells and every module that they import, bar comments.
 
-        Without `display`, it leaves out the cells with that tag and `earmark.display`. The
-        parameters cell is left out too, since the values in force are counted apart.
-        """
-        skipped = UPSTREAM if display else (*UPSTREAM, "earmark.display")
-        shapes, pending = [], []
-        for source, tags in self.cells:
-            if "parameters" not in tags and (display or DISPLAY_TAG not in tags):
-                shapes.append(_without_imports(_shape(source), "earmark.display"))
-                pending += _imports(_shape(source))
-        modules: dict[str, str] = {}
-        while pending:
-            name = pending.pop()
-            if (
-                name not in modules
-                and not name.startswith(skipped)
-                and (path := _module(name, self.path.parent))
-            ):
-                modules[name] = _module_shape(path)
-                pending += [*_imports(modules[name]), name.rpartition(".")[0]]
-        return digest([shape for shape in shapes if shape], modules)
+def code_cells(path: Path) -> list[tuple[str, list[str]]]:
+    return [
+        ("".join(cell["source"]), cell["metadata"].get("tags", []))
+        for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]
+        if cell["cell_type"] == "code"
+    ]
 
 
 def read_notebook(path: Path) -> NotebookFile:
     try:
-        cells = [
-            ("".join(cell["source"]), cell["metadata"].get("tags", []))
-            for cell in json.loads(path.read_text(encoding="utf-8"))["cells"]
-            if cell["cell_type"] == "code"
-        ]
+        cells = code_cells(path)
         source = next((source for source, tags in cells if "parameters" in tags), None)
         if source is None:
             raise EarmarkError(f"{path.name} needs a cell tagged `parameters`.")
@@ -92,40 +65,3 @@ def _parameters(source: str) -> dict[str, Parameter]:
         comment = lines[(node.end_lineno or 1) - 1].partition("  # ")[2]
         found[ast.unparse(target)] = Parameter(default, kind, comment)
     return found
-
-
-@cache
-def _shape(source: str) -> str:
-    try:
-        return code_shape(source)
-    except SyntaxError:  # IPython's magics
-        return source
-
-
-def _module_shape(path: Path) -> str:
-    return _shape(path.read_text(encoding="utf-8"))
-
-
-def _without_imports(shape: str, package: str) -> str:
-    return "\n".join(line for line in shape.splitlines() if not line.startswith(f"from {package}"))
-
-
-@cache
-def _imports(shape: str) -> list[str]:
-    """Every name that the code imports, with each `from a import b` as both a and a.b."""
-    found = []
-    for line in shape.splitlines():
-        words = line.replace(",", " ").split()
-        if words[:1] == ["import"]:
-            found += words[1:]
-        elif words[:1] == ["from"] and words[2:3] == ["import"]:
-            found += [words[1], *(f"{words[1]}.{name}" for name in words[3:])]
-    return found
-
-
-def _module(name: str, beside: Path) -> Path | None:
-    """The file of one of Earmark's modules, or of the user's own beside the notebook."""
-    root = PACKAGE.parent if name.partition(".")[0] == "earmark" else beside
-    stem = root / name.strip(".").replace(".", "/")
-    options = (Path(f"{stem}.py"), stem / "__init__.py") if name else ()
-    return next((path for path in options if path.is_file()), None)

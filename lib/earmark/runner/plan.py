@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from earmark.data.dataset import Dataset
 from earmark.errors import EarmarkError
-from earmark.runner.notebook_file import read_notebook
+from earmark.runner import keys
+from earmark.runner.notebook_file import NotebookFile, read_notebook
 from earmark.runner.recipe import MemberSpec, Recipe
 from earmark.runner.step import Step
 from earmark.scoring.leaderboard import BLEND_PRODUCTS
@@ -16,6 +17,7 @@ from earmark.store.out import fold_folder
 from earmark.system import shipped
 from earmark.system.files import digest
 
+ANALYSES = EDA, AUDIT, ENSEMBLE = "01_eda", "04_oof_analysis", "05_ensemble"
 HERE = {"out": "..", "data": ""}  # notebooks run in OUT/notebooks, so they record no absolute path
 
 
@@ -55,7 +57,8 @@ def plan(
             first = next(step for step in steps if step.key == first.key)
             settings["weights"] = os.path.relpath(first.folder / "trunk", out / "notebooks")
             needs, shaping = (first.name,), [*shaping, first.key]
-        code = spec.notebook.code_key(display=False)
+        code = keys.training_key(spec.notebook, out)
+        frameworks = keys.frameworks(spec.notebook, out)
         for member, rate, seed in _expand(name, spec, recipe.seeds):
             if member.casefold() in map(str.casefold, expanded):
                 raise EarmarkError(f"Two members would both be named {member}.")
@@ -79,6 +82,7 @@ def plan(
                     member=member,
                     rate=rate,
                     fold=fold,
+                    frameworks=frameworks,
                 )
                 steps.append(step)
     blends, notes = _blends(recipe, expanded)
@@ -93,10 +97,10 @@ def plan(
     )
 
     def analysis(name: str, parameters: dict[str, Any], after: list[Step], *products: str) -> Step:
-        notebook = read_notebook(shipped.find("notebooks", name, recipe.path.parent))
+        notebook = analysis_notebook(recipe, name)
         defaults = {key: parameter.default for key, parameter in notebook.parameters.items()}
         key = digest(
-            notebook.code_key(display=True),
+            keys.analysis_key(notebook, out),
             defaults | parameters,
             everything,
             [s.key for s in after],
@@ -107,12 +111,18 @@ def plan(
         )
 
     tables = [f"members/{member}/{part}.csv" for member in expanded for part in ("oof", "test")]
+    audit = analysis(AUDIT, chosen | {"keep_suspects": reviewed}, trained)
+    steps.sort(key=lambda step: step.fold or 0)  # each member early, so that all get timed
     steps += [
-        analysis("01_eda", {}, []),
-        analysis("04_oof_analysis", chosen | {"keep_suspects": reviewed}, trained),
-        analysis("05_ensemble", chosen | {"blends": blends}, trained, *BLEND_PRODUCTS, *tables),
+        analysis(EDA, {}, []),
+        replace(audit, editable=("suspects.csv",)),
+        analysis(ENSEMBLE, chosen | {"blends": blends}, trained, *BLEND_PRODUCTS, *tables),
     ]
     return Plan(out, steps, sources, notes)
+
+
+def analysis_notebook(recipe: Recipe, name: str) -> NotebookFile:
+    return read_notebook(shipped.find("notebooks", name, recipe.path.parent))
 
 
 def _expand(name: str, spec: MemberSpec, seeds: list[int]) -> Iterator[tuple[str, int, int]]:
@@ -144,7 +154,7 @@ def _pretraining(
         "sample_rate": spec.rates[0],
         "seed": seed,
     } | spec.pretrain[1]
-    code = spec.notebook.code_key(display=False)
+    code = keys.training_key(spec.notebook, out)
     key = digest(code, own, corpus.fingerprint)
     home = out / "sources" / key[:8]
     step = Step(
@@ -157,6 +167,7 @@ def _pretraining(
         code=code,
         member=f"{name}-pretrain",
         rate=spec.rates[0],
+        frameworks=keys.frameworks(spec.notebook, out),
     )
     return step, home
 

@@ -1,29 +1,32 @@
-"""Where steps run: this machine, shared out by what it has, or a Dask cluster."""
+"""Where steps run: this machine, shared out by what it has."""
 
+import math
 import os
-import queue
-import sys
-from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Collection, Iterator, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
-from earmark.errors import EarmarkError
 from earmark.runner.execute import execute
+from earmark.runner.gpu_check import usable_gpus
 from earmark.runner.step import Failure, Step
 from earmark.system import hardware
 from earmark.system.files import cache_folder
+from earmark.system.forkserver import ForkServer
 
 BYTES_PER_JOB = 4 * 2**30
-Submit = Callable[[Step, str], Future[Failure | None]]
+Outcome = Future[Failure | None]
 
 
-@dataclass(frozen=True)
-class Pool:
-    submit: Submit
-    jobs: int
+class Pool(Protocol):
     description: str
+
+    def try_submit(self, step: Step, run: str, running: Sequence[Step]) -> Outcome | None:
+        """Start the step, if there is room for it beside those that are running."""
+
+    def require_alive(self, finished: Collection[Outcome]) -> None:
+        """Raise an error if no step can finish any more."""
 
 
 def share_out(
@@ -38,7 +41,7 @@ def share_out(
     return jobs, max(cores // jobs, 1)
 
 
-def _shared_settings() -> dict[str, str]:
+def shared_settings() -> dict[str, str]:
     """Folders that kernels need, as absolute paths: they start in another folder."""
     settings = {"EARMARK_CACHE": str(cache_folder())}
     if weights := os.environ.get("EARMARK_WEIGHTS"):
@@ -46,73 +49,73 @@ def _shared_settings() -> dict[str, str]:
     return settings
 
 
-def _asked_threads() -> int | None:
+def asked_threads() -> int | None:
     return hardware.threads() if os.environ.get("EARMARK_THREADS") else None
 
 
-class GpuSlots:
-    """Places to run in, each with a GPU of its own where there are any."""
+class LocalPool:
+    """One training on each GPU that its framework can use, and the other steps by cores."""
 
-    def __init__(self, count: int) -> None:
-        gpus = hardware.gpus()
-        self.free: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
-        for seat in range(count):
-            self.free.put({"CUDA_VISIBLE_DEVICES": gpus[seat % len(gpus)]} if gpus else {})
+    def __init__(
+        self, steps: Sequence[Step], asked: int | None, server: ForkServer, executor: Executor
+    ) -> None:
+        self.server, self.executor = server, executor
+        self.usable = usable_gpus(sorted({name for step in steps for name in step.frameworks}))
+        self.gpu_of: dict[str, str] = {}
+        gpus = len({gpu for step in steps for gpu in self._gpus(step)})
+        on_gpu = sum(bool(self._gpus(step)) for step in steps)
+        on_cpu = sum(step.trains for step in steps) - on_gpu
+        machine = {"cores": hardware.cores(), "memory": hardware.memory()}
+        self.cpu_jobs, self.cpu_threads = share_out(on_cpu or len(steps), asked, **machine, gpus=0)
+        self.gpu_jobs, self.gpu_threads = share_out(on_gpu, asked, **machine, gpus=gpus)
+        self.jobs_per_gpu = math.ceil(self.gpu_jobs / max(gpus, 1))
+        self.most_jobs = max(share_out(len(steps), asked, **machine, gpus=0)[0], self.gpu_jobs)
+        parts = []
+        if on_gpu:
+            parts.append(_pace(self.gpu_jobs, self.gpu_threads, f"{gpus} GPU{'s' * (gpus > 1)}"))
+        if on_cpu:
+            parts.append(_pace(self.cpu_jobs, self.cpu_threads, "the CPU"))
+        parts += [
+            f"{framework} can't use GPU {', '.join(idle)}"
+            for framework, good in self.usable.items()
+            if (idle := [gpu for gpu in hardware.gpus() if gpu not in good])
+        ]
+        self.description = "; ".join(parts)
 
-    def execute(
-        self, step: Step, settings: dict[str, str], threads: int | None, run: str
-    ) -> Failure | None:
-        seat = self.free.get()
-        try:
-            return execute(step, settings | seat, threads, run)
-        finally:
-            self.free.put(seat)
+    def _gpus(self, step: Step) -> list[str]:
+        return list(dict.fromkeys(gpu for name in step.frameworks for gpu in self.usable[name]))
+
+    def try_submit(self, step: Step, run: str, running: Sequence[Step]) -> Outcome | None:
+        if len(running) >= self.most_jobs:
+            return None
+        busy = [self.gpu_of[other.name] for other in running if other.name in self.gpu_of]
+        if gpus := self._gpus(step):
+            gpu, threads = min(gpus, key=busy.count), self.gpu_threads
+            if len(busy) >= self.gpu_jobs or busy.count(gpu) >= self.jobs_per_gpu:
+                return None
+            self.gpu_of[step.name] = gpu
+        else:
+            gpu, threads = "", self.cpu_threads
+            trains = any(other.trains for other in (step, *running))
+            if trains and len(running) - len(busy) >= self.cpu_jobs:
+                return None
+        settings = shared_settings()
+        if step.frameworks and hardware.gpus():
+            settings["CUDA_VISIBLE_DEVICES"] = gpu
+        threads = asked_threads() or threads
+        return self.executor.submit(execute, step, self.server, settings, threads, run)
+
+    def require_alive(self, finished: Collection[Outcome]) -> None:
+        """A fork server that has died is started again."""
+
+
+def _pace(jobs: int, threads: int, place: str) -> str:
+    threads = asked_threads() or threads
+    return f"{jobs} at a time on {place}, {threads} thread{'s' * (threads > 1)} each"
 
 
 @contextmanager
-def local(trainings: int, asked: int | None) -> Iterator[Pool]:
-    gpus = len(hardware.gpus())
-    jobs, threads = share_out(
-        trainings, asked, cores=hardware.cores(), memory=hardware.memory(), gpus=gpus
-    )
-    threads, seats = _asked_threads() or threads, GpuSlots(jobs)
-    with ThreadPoolExecutor(jobs) as executor:
-        yield Pool(
-            lambda step, run: executor.submit(
-                seats.execute, step, _shared_settings(), threads, run
-            ),
-            jobs,
-            f"{jobs} at a time, {threads} thread{'s' * (threads > 1)} each, GPUs: {gpus or 'none'}",
-        )
-
-
-_worker_seats = GpuSlots(len(hardware.gpus()) or 1)
-
-
-def _on_worker(
-    step: Step, settings: dict[str, str], threads: int | None, run: str
-) -> Failure | None:
-    """A worker runs one training on each GPU that it sees, or one on its cores."""
-    return _worker_seats.execute(step, settings, threads, run)
-
-
-@contextmanager
-def cluster(address: str, asked: int | None) -> Iterator[Pool]:
-    """Dask gives a lost worker's step to another, where it resumes from its checkpoint."""
-    try:
-        from distributed import Client
-    except ImportError:
-        raise EarmarkError("--scheduler needs Dask: pip install 'dask[distributed]'") from None
-    try:
-        client = Client(address, timeout=10, set_as_default=False)
-    except (OSError, ValueError) as error:
-        raise EarmarkError(f"No Dask scheduler answers at {address}: {error}") from error
-    with client:
-        executor = client.get_executor(pure=False)
-        yield Pool(
-            lambda step, run: executor.submit(
-                _on_worker, step, _shared_settings(), _asked_threads(), run
-            ),
-            asked or sys.maxsize,
-            f"on the cluster at {address}, which has {len(client.nthreads())} workers now",
-        )
+def local(steps: Sequence[Step], asked: int | None, server: ForkServer) -> Iterator[Pool]:
+    """`steps` are the whole plan's, finished or not."""
+    with ThreadPoolExecutor(len(steps)) as executor:
+        yield LocalPool(steps, asked, server, executor)

@@ -1,7 +1,5 @@
 """Live progress on a terminal, and plain lines in a log."""
 
-import heapq
-import statistics
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -9,6 +7,7 @@ from contextlib import contextmanager
 from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from earmark.data import survey
+from earmark.runner.estimate import Estimate
 from earmark.runner.step import Failure, Step
 from earmark.store.out import PROGRESS
 from earmark.system.files import read_json
@@ -32,7 +31,7 @@ def _bars() -> Progress:
 
 
 @contextmanager
-def listening() -> Iterator[survey.Progress]:
+def decoding_bar() -> Iterator[survey.Progress]:
     with _bars() as bars:
         task = bars.add_task("Decoding audio", visible=False, note="")
         yield lambda done, total: bars.update(
@@ -41,61 +40,47 @@ def listening() -> Iterator[survey.Progress]:
 
 
 class Board:
-    """The steps that are running, and an estimate of the time left."""
+    """The steps that are running, and the time left."""
 
     def __init__(self, steps: list[Step]) -> None:
-        self.bars, self.steps = _bars(), steps
+        self.bars, self.count, self.finished = _bars(), len(steps), 0
         self.total = self.bars.add_task("All", total=len(steps), note="")
         self.tasks: dict[str, TaskID] = {}
-        self.began: dict[str, float] = {}
-        self.first_seen: dict[str, tuple[float, int]] = {}
-        self.lengths: dict[str, float] = {}  # seconds for one fold of each member
-        self.finished: set[str] = set()
-        self.spoke = time.monotonic()
+        self.estimate = Estimate(steps)
+        self.spoke, self.spoke_of_time = time.monotonic(), False
 
     def _left(self) -> str:
-        """Deal the unfinished trainings to the jobs. A member not yet seen takes the usual time."""
-        if not self.lengths or not self.tasks:
-            return ""
-        usual, now = statistics.median(self.lengths.values()), time.monotonic()
-        jobs = [0.0] * len(self.tasks)
-        for step in self.steps:
-            if step.trains and step.name not in self.finished:
-                left = self.lengths.get(step.member, usual) - (now - self.began.get(step.name, now))
-                heapq.heapreplace(jobs, jobs[0] + max(left, 0))
-        return f"about {duration(max(jobs))} left" if max(jobs) >= 1 else ""
+        seconds = self.estimate.seconds_left(time.monotonic())
+        return f"about {duration(seconds)} left" if seconds and seconds >= 1 else ""
+
+    def start(self, step: Step) -> None:
+        self.tasks[step.name] = self.bars.add_task(step.name, total=None, note="")
+        self.estimate.start(step, time.monotonic())
 
     def update(self, running: Iterable[Step]) -> None:
         notes, now = [], time.monotonic()
         for step in running:
-            if step.name not in self.tasks:
-                self.tasks[step.name] = self.bars.add_task(step.name, total=None, note="")
-                self.began[step.name] = now
             if at := read_json(step.folder / PROGRESS):
-                then, earlier = self.first_seen.setdefault(step.name, (now, at["step"]))
-                if at["step"] > earlier and now > then + 2:
-                    to_go = (at["steps"] - at["step"]) * (now - then) / (at["step"] - earlier)
-                    self.lengths[step.member] = now - self.began[step.name] + to_go
+                self.estimate.advance(step, at["step"], at["steps"], now)
                 note = f"step {at['step']:,} of {at['steps']:,}"
                 self.bars.update(
                     self.tasks[step.name], completed=at["step"], total=at["steps"], note=note
                 )
                 notes.append(f"{step.name}: {note}")
-        self.bars.update(self.total, completed=len(self.finished), note=self._left())
-        if not console.is_terminal and now - self.spoke > QUIET_SECONDS:
-            self._say("; ".join(filter(None, [*notes, self._left()])) or "still running")
+        left = self._left()
+        self.bars.update(self.total, completed=self.finished, note=left)
+        is_news = bool(left) and not self.spoke_of_time
+        if not console.is_terminal and (is_news or now - self.spoke > QUIET_SECONDS):
+            self._say("; ".join(notes) or "still running")
 
     def finish(self, step: Step, failure: Failure | None) -> None:
-        self.finished.add(step.name)
-        seconds = step.stamp().get("seconds", 0)
-        if step.trains and not failure:
-            self.lengths[step.member] = seconds
-        outcome = "FAILED" if failure else f"done in {duration(seconds)}"
-        count = f"[{len(self.finished)}/{len(self.steps)}]"
-        self._say(", ".join(filter(None, [f"{count} {step.name}: {outcome}", self._left()])))
-        if step.name in self.tasks:
-            self.bars.remove_task(self.tasks.pop(step.name))
+        self.finished += 1
+        self.estimate.finish(step, time.monotonic(), failed=failure is not None)
+        outcome = "FAILED" if failure else f"done in {duration(step.stamp().get('seconds', 0))}"
+        self._say(f"[{self.finished}/{self.count}] {step.name}: {outcome}")
+        self.bars.remove_task(self.tasks.pop(step.name))
 
     def _say(self, line: str) -> None:
-        self.spoke = time.monotonic()
-        console.print(line)
+        left = self._left()
+        self.spoke, self.spoke_of_time = time.monotonic(), self.spoke_of_time or bool(left)
+        console.print(f"{line}, {left}" if left else line)

@@ -6,10 +6,14 @@ from pathlib import Path
 from earmark.runner.plan import Plan
 from earmark.runner.step import STAMP, Step
 from earmark.scoring.leaderboard import BLEND_PRODUCTS
-from earmark.store.out import CHECKPOINT, set_aside
+from earmark.store.edits import keep_edits
+from earmark.store.out import CHECKPOINT, set_aside, table_name
 from earmark.system.files import read_json
 
 KEPT_NOTEBOOK = "executed.ipynb"
+MEMBER_TABLES = [
+    table_name(part, pooling) for part in ("oof", "test") for pooling in (None, "mean", "max")
+]
 
 
 def _earlier(out: Path) -> dict[str, Path]:
@@ -33,12 +37,14 @@ def states(plan: Plan) -> dict[str, str]:
 
 
 def reconcile(plan: Plan) -> list[str]:
-    """Leave in OUT only what is current, and return a line on what was moved."""
+    """Leave in OUT only what is current, and return lines on what was moved."""
     out, trainings = plan.out, {step.folder: step for step in plan.steps if step.trains}
     unfinished = {step.name for step in trainings.values() if not step.is_done()}
-    for step in plan.steps:  # conclusions go first: they must never outlast what they rest on
-        if not step.trains and (unfinished & set(step.needs) or not step.is_done()):
-            _withdraw(step)
+    due = [step for step in plan.steps if unfinished & set(step.needs) or not step.is_done()]
+    lines = keep_edits(out, [path for step in due for path in step.rewritten])
+    for step in due:  # conclusions go first: they must never outlast what they rest on
+        if not step.trains and (kept := _withdraw(step)):
+            lines.append(f"The earlier blends and submissions are kept in {kept}.")
     present = [*out.glob("members/*/fold*"), *out.glob("sources/*/members/*/fold*")]
     stale = [
         folder
@@ -49,7 +55,6 @@ def reconcile(plan: Plan) -> list[str]:
         _retire(out, folder, trainings.get(folder))
     earlier = _earlier(out)
     returned = sum(_bring_back(step, earlier.get(step.key)) for step in trainings.values())
-    lines = []
     if stale:
         lines.append(
             f"{len(stale)} earlier trainings don't match. They are kept in {out / 'replaced'}."
@@ -66,8 +71,8 @@ def _retire(out: Path, folder: Path, planned: Step | None) -> None:
         (folder / STAMP).unlink()
     if executed.is_file():
         executed.replace(folder / KEPT_NOTEBOOK)
-    for table in folder.parent.glob("*.csv"):
-        table.unlink()
+    for table in MEMBER_TABLES:
+        (folder.parent / table).unlink(missing_ok=True)
     set_aside(out, folder)
     if not any(folder.parent.iterdir()):
         folder.parent.rmdir()
@@ -92,8 +97,8 @@ def _is_usable(step: Step) -> bool:
     return bool(stamp) and (stamp["state"] != "done" or step.is_done())
 
 
-def _withdraw(step: Step) -> None:
-    """Take an analysis out of view. Its blends and submissions are kept under OUT/replaced."""
+def _withdraw(step: Step) -> Path | None:
+    """Take an analysis out of view. Returns where its blends and submissions went, if any."""
     (step.folder / STAMP).unlink(missing_ok=True)
     step.executed.unlink(missing_ok=True)
     found = [
@@ -104,5 +109,5 @@ def _withdraw(step: Step) -> None:
     for path in found:
         (step.folder / "blends").mkdir(parents=True, exist_ok=True)
         shutil.move(path, step.folder / "blends" / path.name)
-    if (step.folder / "blends").exists():
-        set_aside(step.out, step.folder / "blends")
+    blends = step.folder / "blends"
+    return set_aside(step.out, blends) if blends.exists() else None

@@ -1,28 +1,11 @@
-"""`earmark run`, from a recipe and data to a report."""
+"""`earmark run`. It imports little, so that the kernels' imports overlap the runner's own."""
 
 from collections.abc import Sequence
-from contextlib import nullcontext, suppress
-from dataclasses import replace
+from contextlib import nullcontext
 from pathlib import Path
 
-from earmark.data.dataset import Dataset
-from earmark.data.findings import remarks, summary
-from earmark.data.ingest.layout import Layout
-from earmark.data.options import DataOptions
-from earmark.data.published import data_name
-from earmark.data.reading import as_source, read_dataset, read_layout
-from earmark.errors import EarmarkError
-from earmark.runner import reuse
-from earmark.runner.plan import Plan, plan
-from earmark.runner.progress import listening
-from earmark.runner.recipe import Recipe, load_recipe
-from earmark.runner.report.index import write_report
-from earmark.runner.step import Failure, Step
-from earmark.runner.trunk_check import weight_fingerprints
-from earmark.scoring.leaderboard import caption, leaderboard
-from earmark.store.out import RECIPE, claimed, require_usable
-from earmark.system.files import write_text
-from earmark.system.terminal import console, print_facts, print_table, printable
+from earmark.runner.preload import start_server
+from earmark.system import hardware
 
 
 def run(
@@ -37,116 +20,17 @@ def run(
     train_only: bool = False,
 ) -> Path:
     """Do whatever the experiment still lacks, and return its folder."""
-    recipe = load_recipe(recipe_name, changes)
-    shown = (out or Path("outputs") / f"{recipe.path.stem}-{data_name(data)}").expanduser()
-    out = shown.resolve()
-    layout = read_layout(data, recipe.top.data)
-    sources = {
-        name: read_layout(spec.pretrain[0], DataOptions())
-        for name, spec in recipe.members.items()
-        if spec.pretrain
-    }
-    require_usable(out, layout.root, *(source.root for source in sources.values()))
-    weights = weight_fingerprints(recipe, fetch=not dry_run)
-    with nullcontext() if dry_run else claimed(out):
-        dataset, corpora = _listen(recipe, layout, sources, decode=not dry_run)
-        planned = plan(recipe, dataset, out, corpora, weights)
-        if train_only:
-            planned = replace(planned, steps=[step for step in planned.steps if step.trains])
-        if dry_run:
-            _print_plan(planned)
-            return out
-        print_facts(summary(dataset))
-        for line in [*remarks(dataset), *planned.notes, *reuse.reconcile(planned)]:
-            console.print(printable(line))
-        dataset.save(out)
-        for home, corpus in planned.sources.items():
-            home.mkdir(parents=True, exist_ok=True)
-            corpus.save(home)
-        write_text(out / RECIPE, recipe.resolved(out))
-        failures: dict[str, Failure] = {}
-        try:
-            failures = _execute(planned.steps, out, jobs, scheduler)
-        finally:
-            with suppress(OSError) if failures else nullcontext():  # a full disk is named below
-                write_report(planned, dataset, f"{recipe.path.stem} on {data_name(data)}")
-    if failures:
-        raise EarmarkError(_failure_text(failures, shown))
-    if (out / "metrics.json").exists():
-        print_table(leaderboard(out), caption(out))
-    places = {
-        "report": "report/index.html",
-        "notebooks": "notebooks",
-        "submission": "submission.csv",
-        "doubtful labels": "suspects.csv",
-    }
-    print_facts(
-        {what: str(shown / place) for what, place in places.items() if (out / place).exists()}
-    )
-    return out
+    hardware.wait_passively()
+    with nullcontext() if dry_run else start_server() as server:
+        from earmark.runner.sweep import sweep
 
-
-def _listen(
-    recipe: Recipe, layout: Layout, sources: dict[str, Layout], *, decode: bool
-) -> tuple[Dataset, dict[str, Dataset]]:
-    def read(layout: Layout, options: DataOptions, rates: list[int], folds: int) -> Dataset:
-        with listening() as progress:
-            return read_dataset(
-                layout, options, fold_count=folds, rates=rates * decode, progress=progress
-            )
-
-    rates = sorted({rate for spec in recipe.members.values() for rate in spec.rates})
-    dataset = read(layout, recipe.top.data, rates, recipe.top.folds)
-    dataset = replace(dataset, metric=recipe.top.metric)
-    corpora = {
-        name: as_source(read(source, DataOptions(), recipe.members[name].rates, 2), dataset)
-        for name, source in sources.items()
-    }
-    return dataset, corpora
-
-
-def _execute(
-    steps: list[Step], out: Path, jobs: int | None, scheduler: str | None
-) -> dict[str, Failure]:
-    pending = [step for step in steps if not step.is_done()]
-    done = len(steps) - len(pending)
-    if not pending:
-        console.print(f"All {done} notebooks are up to date.")
-        return {}
-    from earmark.runner import pools  # papermill is slow to import, and a finished run needs none
-    from earmark.runner.dispatch import run_steps
-
-    trainings = sum(step.trains for step in steps)
-    with pools.cluster(scheduler, jobs) if scheduler else pools.local(trainings, jobs) as pool:
-        console.print(
-            f"Running {len(pending)} notebooks ({done} are up to date): {pool.description}."
+        return sweep(
+            recipe_name,
+            data,
+            out,
+            changes,
+            server,
+            jobs=jobs,
+            scheduler=scheduler,
+            train_only=train_only,
         )
-        return run_steps(pending, pool, out)
-
-
-def _print_plan(planned: Plan) -> None:
-    states = reuse.states(planned)
-    rows = [
-        [
-            s.notebook.stem,
-            s.member or "-",
-            f"{s.rate or '-'}",
-            "-" if s.fold is None else f"fold {s.fold}",
-            states[s.name],
-        ]
-        for s in sorted(planned.steps, key=lambda step: step.notebook.stem != "01_eda")
-    ]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        console.print("  ".join(map(str.ljust, row, widths)).rstrip())
-
-
-def _failure_text(failures: dict[str, Failure], out: Path) -> str:
-    lines = [
-        f"{len(failures)} notebook{'s' * (len(failures) > 1)} failed. "
-        "Finished work is kept; nothing that rests on a failed notebook was made."
-    ]
-    for name, failure in failures.items():
-        cell = f", cell {failure.cell}" if failure.cell else ""
-        lines.append(f"  {out / 'notebooks' / name}.ipynb{cell}: {failure.cause}")
-    return "\n".join([*lines, f"Report: {out / 'report' / 'index.html'}"])

@@ -36,7 +36,9 @@ class Step:
     """`key` is a fingerprint of all that shapes the result. `needs` names earlier steps.
 
     `folder` holds the stamp, and a training's files. `products` are its other files in OUT.
+    `editable` ones may be changed by the user without the step running again.
     `code` is the part of a training's key that its notebook and modules make.
+    `frameworks` are those that its notebook imports: "torch", "tensorflow", or none.
     """
 
     name: str
@@ -51,6 +53,8 @@ class Step:
     member: str = ""
     rate: int | None = None
     fold: int | None = None
+    editable: tuple[str, ...] = ()
+    frameworks: tuple[str, ...] = ()
 
     @property
     def trains(self) -> bool:
@@ -59,6 +63,11 @@ class Step:
     @property
     def executed(self) -> Path:
         return self.out / "notebooks" / f"{self.name}.ipynb"
+
+    @property
+    def rewritten(self) -> list[Path]:
+        """The files that running it replaces, and in which a user may have made notes."""
+        return [self.executed, *(self.out / name for name in self.editable)]
 
     def stamp(self) -> dict[str, Any]:
         """This step's stamp. One left by different work is no stamp."""

@@ -1,5 +1,6 @@
 """The folder that holds an experiment: claiming it, and setting replaced work aside."""
 
+import os
 import time
 import uuid
 from collections.abc import Iterator
@@ -9,7 +10,7 @@ from pathlib import Path
 from filelock import FileLock, Timeout
 
 from earmark.errors import EarmarkError
-from earmark.runtime.listing import EXPERIMENT_MARKER
+from earmark.runtime.listing import EXPERIMENT_MARKER, is_experiment
 
 RECIPE = "params.yaml"
 LOCK = ".lock"
@@ -40,8 +41,9 @@ def require_usable(out: Path, *data: Path) -> None:
         raise EarmarkError(f"{out} is a file. Choose a folder with --out.")
     ours = {"notebooks", "members", "report", "sources", "steps", "trunks", "replaced", "ensemble"}
     ours |= {"submissions", "submission.csv", "metrics.json", "clips.csv", RECIPE}
-    clashes = sorted(path.name for path in out.glob("*") if path.name in ours)
-    if clashes and not (out / EXPERIMENT_MARKER).exists():
+    ours |= {"suspects.csv", "events", "by-hand", EXPERIMENT_MARKER}
+    clashes = sorted(name for name in ours if os.path.lexists(out / name))
+    if clashes and not is_experiment(out):
         raise EarmarkError(
             f"{out} is not an experiment, and its {', '.join(clashes)} would be overwritten. "
             "Choose another folder with --out."
@@ -65,9 +67,13 @@ def claimed(out: Path, wait: float = 0) -> Iterator[None]:
         lock.release()
 
 
-def set_aside(out: Path, path: Path) -> Path:
-    """Move `path` to a new folder under OUT/replaced, and return where it now is."""
+def replaced_path(out: Path, path: Path) -> Path:
+    """A new name under OUT/replaced, for what is now at `path`."""
     name = "-".join(path.relative_to(out).parts[-2:])
-    target = out / "replaced" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}-{name}"
-    target.parent.mkdir(exist_ok=True)
-    return path.rename(target)
+    (out / "replaced").mkdir(exist_ok=True)
+    return out / "replaced" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}-{name}"
+
+
+def set_aside(out: Path, path: Path) -> Path:
+    """Move `path` under OUT/replaced, and return where it now is."""
+    return path.rename(replaced_path(out, path))

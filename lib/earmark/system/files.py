@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 CACHE_LEDGER = ".earmark-entries"
+_TEXT = (ast.Constant, ast.JoinedStr)
 
 
 def cache_folder() -> Path:
@@ -81,20 +82,28 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def code_shape(source: str) -> str:
-    """Python source without its comments, docstrings and layout."""
+def code_shape(source: str, *, messages: bool = True) -> str:
+    """Python source without its comments, docstrings and layout.
+
+    Without `messages`, it also lacks the words that it prints and that its errors carry.
+    """
     tree = ast.parse(source)
     for node in ast.walk(tree):
         documented = (ast.Module, ast.ClassDef, ast.FunctionDef)
         if isinstance(node, documented) and ast.get_docstring(node) is not None:
             node.body = node.body[1:] or [ast.Pass()]
+        if not messages and isinstance(node, ast.Raise) and isinstance(node.exc, ast.Call):
+            node.exc.args = []
+        if not messages and isinstance(node, ast.Call) and getattr(node.func, "id", "") == "print":
+            node.args = [arg for arg in node.args if not isinstance(arg, _TEXT)]
     return ast.unparse(tree)
 
 
 @cache
 def code_digest(*paths: str | Path) -> str:
     """A fingerprint of what these modules do, for naming what they compute."""
-    return digest([code_shape(Path(path).read_text(encoding="utf-8")) for path in paths])[:12]
+    sources = [Path(path).read_text(encoding="utf-8") for path in paths]
+    return digest([code_shape(source) for source in sources])[:12]
 
 
 def size_on_disk(folder: Path) -> int:

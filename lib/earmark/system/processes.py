@@ -7,7 +7,7 @@ import threading
 import time
 from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
-from typing import Any, TypeVar
+from typing import Any, NoReturn, TypeVar
 
 from earmark.system import hardware
 
@@ -16,12 +16,19 @@ MOST_WORKERS = 16
 Result = TypeVar("Result")
 
 
-def exit_with(parent: int) -> None:
-    """End this process as soon as `parent` is gone, however it went."""
+def kill_own_group() -> NoReturn:
+    os.killpg(0, signal.SIGKILL)
+    os._exit(1)
+
+
+def exit_with(parent: int, *, group: bool = False) -> None:
+    """End this process, or its whole group, as soon as `parent` is gone, however it went."""
 
     def watch() -> None:
         while os.getppid() == parent:
             time.sleep(0.1)
+        if group:
+            kill_own_group()
         os._exit(1)
 
     threading.Thread(target=watch, daemon=True).start()

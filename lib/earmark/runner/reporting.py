@@ -1,0 +1,41 @@
+"""Writing the report when a run ends, in a process that has already imported what it takes."""
+
+import importlib
+import pkgutil
+from collections.abc import Iterator
+from contextlib import closing, contextmanager, suppress
+
+from earmark.data.dataset import Dataset
+from earmark.runner import report
+from earmark.runner.plan import Plan
+from earmark.system.forkserver import ForkServer, Worker, WorkerDiedError
+
+WRITE_REPORT = "earmark.runner.report.index:write_report"
+
+
+def import_report() -> None:
+    for module in pkgutil.iter_modules(report.__path__, f"{report.__name__}."):
+        importlib.import_module(module.name)
+
+
+@contextmanager
+def reporting(server: ForkServer, plan: Plan, dataset: Dataset, title: str) -> Iterator[None]:
+    """Write the report after the block, however that ends."""
+
+    def write(worker: Worker) -> None:
+        if has_work:  # otherwise the report is most likely current, and the server still starting
+            with suppress(WorkerDiedError):
+                worker.call(WRITE_REPORT, plan, dataset, title)
+                return
+        pkgutil.resolve_name(WRITE_REPORT)(plan, dataset, title)
+
+    has_work = not all(step.is_done() for step in plan.steps)
+    with closing(server.fork()) as worker:
+        worker.submit(f"{__name__}:import_report")
+        try:
+            yield
+        except BaseException:
+            with suppress(OSError):  # a full disk is named by the error that is on its way
+                write(worker)
+            raise
+        write(worker)
