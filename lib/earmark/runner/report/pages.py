@@ -57,6 +57,10 @@ def _exporter() -> TemplateExporter:
 class _Renderer(IPythonRenderer):
     """Jupyter's Markdown, with equations that a browser sets by itself."""
 
+    def heading(self, text: str, level: int, **attrs: Any) -> str:
+        anchor = "-".join(re.findall(r"\w+", re.sub(r"<.*?>|&\w+;", "", text)))
+        return f'<h{level} id="{anchor}">{text}</h{level}>'
+
     def block_math(self, body: str) -> str:
         return f'<div class="output">{_equation(body, "block")}</div>'
 
@@ -75,7 +79,7 @@ def _equation(latex: str, display: str) -> str:
 
 
 def _markdown(source: str, attachments: dict[str, Any]) -> str:
-    renderer = _Renderer(escape=True, attachments=attachments, anchor_link_text="")
+    renderer = _Renderer(escape=True, attachments=attachments)
     try:
         return _inert(MarkdownWithMath(renderer=renderer).render(source))
     except Exception:  # such as a picture whose attachment is gone
