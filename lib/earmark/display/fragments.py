@@ -59,8 +59,8 @@ def player_html(samples: np.ndarray, rate: int) -> str:
     frame.sample_rate = rate
     data = io.BytesIO()
     with av.open(data, "w", format="mp3") as container:
-        stream: Any = container.add_stream("mp3", rate=32000, layout="mono", bit_rate=40000)
-        stream.options = {"compression_level": "9"}  # the encoder's quickest
+        quickest = {"compression_level": "7"}
+        stream: Any = container.add_stream("mp3", 32000, quickest, layout="mono", bit_rate=40000)
         container.mux([*stream.encode(frame), *stream.encode(None)])
     source = f"data:audio/mpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
     return f'<audio controls style="height:32px;width:100%" src="{source}"></audio>'

@@ -8,6 +8,7 @@ from typing import Literal
 
 from earmark.data import labels
 from earmark.data.dataset import Dataset
+from earmark.data.ingest.listings import is_sample_submission
 from earmark.data.ingest.tables import SUFFIXES, header_with, key, read_table
 from earmark.scoring import formulas
 
@@ -108,8 +109,8 @@ def _asked(dataset: Dataset) -> Shape | None:
 def _sample_cells(root: Path, header: tuple[str, ...]) -> list[str] | None:
     """The second column of the sample submission's first rows."""
     for pattern in ("*", "*/*", "*/*/*"):
-        for path in sorted(root.glob(f"{pattern}[sS][uU][bB][mM][iI][sS][sS][iI][oO][nN]*")):
-            if "sample" in path.stem.casefold() and path.suffix.lower() in SUFFIXES:
+        for path in sorted(root.glob(pattern)):
+            if path.suffix.lower() in SUFFIXES and is_sample_submission(path):
                 table = read_table(path, header_with(header[0]))
                 if table and tuple(table.header) == header:
                     return [cells[1] for _, cells in table.rows[:100]]

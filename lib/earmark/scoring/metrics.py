@@ -76,7 +76,7 @@ def constant_guess(dataset: Dataset, names: pd.Index, metric: str) -> pd.DataFra
 def unscored_classes(dataset: Dataset) -> list[str]:
     """Classes that no out-of-fold score counts, since no other fold has their clips."""
     scored = dataset.targets(dataset.train["label"].loc[dataset.learnable]).any(axis=0)
-    return [name for name, has in zip(dataset.classes, scored, strict=True) if not has]
+    return [dataset.classes[at] for at in np.flatnonzero(~scored)]
 
 
 def scores_on_test(dataset: Dataset, predictions: pd.DataFrame) -> dict[str, float]:
