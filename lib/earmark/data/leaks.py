@@ -64,7 +64,7 @@ def find_leaks(
     """`classes` and `copies` number each clip's label and audio; `timbres` describes given rows.
 
     The clearest candidate is taken first. The rest are then tested on neighbours outside its
-    groups, so that recordings are joined into their speakers, where that still leaves `folds`.
+    groups, so that recordings are joined into their speakers, where that leaves enough groups.
     """
     numbers = {name: partition.group_numbers(values) for name, values in candidates.items()}
     rows = _sample(list(numbers.values()), classes)
@@ -84,12 +84,10 @@ def find_leaks(
         best = max(clear, key=lambda t: t.evidence)
         values = numbers.pop(best.name)
         joined = partition.linked(groups + 1, values + 1)
-        count = joined.max() + 1
-        first_of_few = not leaks.grouping and best.effect >= LEAST_EFFECT_WITH_FEW
-        if count >= (LEAST_GROUPS if first_of_few else max(folds, LEAST_GROUPS)) and (
-            divides_classes(joined, classes)
-        ):
-            covers_the_rest = np.array_equal(joined, partition.linked(copies + 1, values + 1))
+        covers_the_rest = np.array_equal(joined, partition.linked(copies + 1, values + 1))
+        few_will_do = covers_the_rest and best.effect >= LEAST_EFFECT_WITH_FEW
+        least = LEAST_GROUPS if few_will_do else max(folds, LEAST_GROUPS)
+        if joined.max() + 1 >= least and divides_classes(joined, classes):
             leaks.grouping = [best] if covers_the_rest else [*leaks.grouping, best]
             groups = joined
         else:

@@ -68,6 +68,7 @@ def recognise(place: Path, options: DataOptions, only: str | None = None) -> Lay
     unlisted = _unlisted(placed.listings, rows, by_table=bool(training), by_sample=bool(sample))
     if pattern:
         pattern.apply([row for row in rows if row.split == "train"] + unlisted, problems)
+        pattern.add_groups([row for row in rows if row.split == "test"])
         problems.raise_if_any(place)
     rows += unlisted
     _forget_stray_test_labels(unlisted, {row.label for row in rows if row.split == "train"})
@@ -170,7 +171,7 @@ def _name_unmatched_sample(layout: Layout, folder: Folder) -> None:
 
 def _settle_labels(layout: Layout, rows: list[Listing], plural: bool, several: bool | None) -> None:
     """Give each class one spelling, and each cell one form."""
-    if all(labels.is_list(row.label) for row in rows if row.label):
+    if (filled := {row.label for row in rows} - {""}) and all(map(labels.is_list, filled)):
         plural = True
         for row in rows:
             row.label = labels.from_list(row.label)

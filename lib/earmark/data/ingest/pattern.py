@@ -41,6 +41,12 @@ class NamePattern:
                 found += [parts] * (parts not in found)
         return found
 
+    def add_groups(self, rows: list[Listing]) -> None:
+        """For test clips whose table gives their labels, or withholds them."""
+        for row in rows:
+            for parts in self.readings(row.path)[:1]:
+                row.group = parts.get("group", row.group)
+
     def apply(self, rows: list[Listing], problems: Problems) -> None:
         """Fill in what the names say. A test clip's name need not fit."""
         for row in rows:
