@@ -8,7 +8,7 @@ from earmark.data.dataset import is_clip_table
 from earmark.data.findings import remarks, summary
 from earmark.data.reading import read_dataset, read_layout
 from earmark.errors import EarmarkError
-from earmark.runner.progress import listening
+from earmark.runner.progress import decoding_bar
 from earmark.runner.recipe import data_settings
 from earmark.runtime.listing import is_experiment
 from earmark.system.terminal import console, print_facts, printable
@@ -20,7 +20,7 @@ def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
     settings = data_settings(changes)
     layout = read_layout(data, settings.data)
     console.print(f"The labels of {len(layout.listings):,} files are in order. Decoding each:")
-    with listening() as progress:
+    with decoding_bar() as progress:
         dataset = read_dataset(layout, settings.data, fold_count=settings.folds, progress=progress)
     print_facts(summary(dataset))
     for line in remarks(dataset) or ["No problems found."]:
