@@ -82,6 +82,11 @@ def test_the_constant_guess_is_scikit_learns_dummy(even):
     assert checkpoint == pytest.approx(-found["log_loss"])
 
 
+def test_ties_do_not_handicap_the_constant_guess(even):
+    found = metrics.constant_scores(replace(even, multilabel=True), even.train.index)
+    assert found["lwlrap"] == pytest.approx((1 + 1 / 2 + 1 / 3) / 3)
+
+
 def test_a_model_that_ignores_the_rare_class_is_shown_to_fail(even, tmp_path):
     dataset = relabelled(even, "a" * 57 + "bbb", np.arange(60) % 3 + 1)
     train(tmp_path, dataset, "lazy", "b" + "a" * 59)

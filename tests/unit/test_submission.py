@@ -151,3 +151,14 @@ def test_labels_are_scored_by_labels_and_never_by_a_metric_of_probabilities(tmp_
     }
     with pytest.raises(EarmarkError, match="needs probabilities"):
         grade(*files, "auc")
+
+
+def test_several_labels_are_written_as_the_sample_joins_them_and_blanks_count(tmp_path):
+    dataset = sampled(tmp_path / "data", ("a", "b", "a,b"), ("fname", "labels"), "a;b")
+    table = predictions.table(
+        dataset.test.index, dataset.classes, np.array([[0.9, 0.6], [0.2, 0.1]])
+    )
+    write_submission(tmp_path / "sub.csv", submission(dataset, table))
+    assert (tmp_path / "sub.csv").read_text() == "fname,labels\nt0.wav,a;b\nt1.wav,\n"
+    write_rows(tmp_path / "truth.csv", ("fname", "labels"), ("t0.wav", "a"), ("t1.wav", ""))
+    assert score_file(tmp_path / "sub.csv", tmp_path / "truth.csv").at["All", "accuracy"] == 0.5

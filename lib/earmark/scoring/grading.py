@@ -70,8 +70,9 @@ def grade(submitted: Path, truth: Path, metric: str = "") -> Grade:
         )
     if unmatched:
         count = rows["label"].map(lambda cell: not set(unmatched).isdisjoint(parts[cell])).sum()
+        fault = "are never guessed" if shape.kind in ("ranked", "tags") else "match no class"
         notes.append(
-            f"These labels in {truth.name} match no class in {submitted.name}, and count as "
+            f"These labels in {truth.name} {fault} in {submitted.name}, and count as "
             f"misses on {count:,} of {len(rows):,} clips: {some(unmatched)}."
         )
     join = labels.join if several else "".join
@@ -117,18 +118,19 @@ def _answers(path: Path) -> tuple[pd.DataFrame, bool]:
     split = table.column("split")
     if label is None:
         raise EarmarkError(f"{path} needs a column named label. The submission goes first.")
+    plural = key(table.header[label]) in ("labels", "tags")  # then a blank cell means none
     rows = pd.DataFrame(
         [
             (_name(cells[at]), cells[label], "" if usage is None else cells[usage].capitalize())
             for _, cells in table.rows
-            if cells[label] and (split is None or cells[split] != "train")
+            if (cells[label] or plural) and (split is None or cells[split] != "train")
         ],
         columns=["fname", "label", "usage"],
     ).drop_duplicates()
     rows = rows[rows["usage"] != "Ignored"]
-    if rows.empty or rows["fname"].duplicated().any():
+    if (rows["label"] == "").all() or rows["fname"].duplicated().any():
         raise EarmarkError(f"{path} must give each scored clip exactly one row with a label.")
-    return rows.set_index("fname"), key(table.header[label]) in ("labels", "tags")
+    return rows.set_index("fname"), plural
 
 
 def _has_several(truths: pd.Series, plural: bool, submitted: list[str]) -> bool:

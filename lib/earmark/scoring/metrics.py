@@ -70,6 +70,8 @@ def constant_guess(dataset: Dataset, names: pd.Index, metric: str) -> pd.DataFra
     for fold in np.unique(held_out):
         others = targets[folds != fold]
         shares[held_out == fold] = others.sum(axis=0, dtype=float) / max(len(others), 1)
+    if metric == "lwlrap":  # it ranks tied classes all last, which any noise would beat
+        shares += 1e-12 * np.arange(len(dataset.classes))[::-1]
     return pd.DataFrame(shares, names, dataset.classes)
 
 
