@@ -11,8 +11,18 @@ from helpers import clips, read, write_rows
 
 from earmark.data import published
 from earmark.errors import EarmarkError
-from earmark.system.downloads import unpack
+from earmark.system.downloads import download, unpack
 from earmark.transfer import weights
+
+
+class Picky(SimpleHTTPRequestHandler):
+    """Like Zenodo, it turns away clients that don't name themselves."""
+
+    def do_GET(self):
+        if self.headers["User-Agent"].startswith("earmark/"):
+            super().do_GET()
+        else:
+            self.send_error(403)
 
 
 @pytest.fixture
@@ -20,9 +30,7 @@ def server(tmp_path, monkeypatch):
     monkeypatch.setenv("EARMARK_CACHE", str(tmp_path / "cache"))
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
     (tmp_path / "site").mkdir()
-    with HTTPServer(
-        ("127.0.0.1", 0), partial(SimpleHTTPRequestHandler, directory=tmp_path / "site")
-    ) as http:
+    with HTTPServer(("127.0.0.1", 0), partial(Picky, directory=tmp_path / "site")) as http:
         threading.Thread(target=http.serve_forever, args=[0.01], daemon=True).start()
         yield tmp_path / "site", f"http://127.0.0.1:{http.server_port}"
         http.shutdown()
@@ -69,6 +77,11 @@ def test_esc10_is_the_marked_rows_of_esc50(tmp_path, server, monkeypatch):
     monkeypatch.setattr(published, "ESC50_TABLE_MD5", md5(tmp_path / "ESC/meta/esc50.csv"))
     monkeypatch.setattr(published, "ESC50_CLIPS", 3)
     assert (read("esc10").classes, read("esc50").classes) == (["a", "b"], ["a", "b", "c"])
+
+
+def test_a_failed_download_gives_its_status(tmp_path, server):
+    with pytest.raises(EarmarkError, match=r"absent \(HTTP 404 File not found\)"):
+        download(f"{server[1]}/absent", tmp_path / "absent", None)
 
 
 def test_an_archive_cannot_write_outside_its_folder(tmp_path):

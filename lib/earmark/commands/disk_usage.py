@@ -1,8 +1,8 @@
 """`earmark cache`."""
 
-import shutil
-
-from earmark.system.files import cache_folder, size_on_disk
+from earmark.errors import some
+from earmark.store import cache_contents
+from earmark.system.files import cache_folder
 from earmark.system.terminal import print_facts
 
 PARTS = {
@@ -10,15 +10,21 @@ PARTS = {
     "surveys": "facts about files",
     "fetched": "downloads and demo data",
 }
+OTHER_PARTS = "graphs and models"
 
 
 def show(*, clear: bool) -> None:
-    """Clearing removes Earmark's own three folders, and nothing else that lies beside them."""
-    sizes = {what: size_on_disk(cache_folder() / part) for part, what in PARTS.items()}
+    """Both the sizes and the clearing cover only what Earmark wrote."""
+    root, entries = cache_folder(), cache_contents.own_entries()
+    sizes = dict.fromkeys([*PARTS.values(), OTHER_PARTS], 0)
+    for entry in entries:
+        part = entry.relative_to(root).parts[0]
+        sizes[PARTS.get(part, OTHER_PARTS)] += cache_contents.size(entry)
     sizes["freed" if clear else "total"] = sum(sizes.values())
-    for part in PARTS if clear else ():
-        if (cache_folder() / part).exists():
-            shutil.rmtree(cache_folder() / part)
-    print_facts(
-        {"cache": str(cache_folder())} | {k: f"{size / 1e6:,.1f} MB" for k, size in sizes.items()}
-    )
+    facts = {"cache": str(root)} | {what: f"{size / 1e6:,.1f} MB" for what, size in sizes.items()}
+    if clear:
+        cache_contents.remove(entries)
+        left = [path for part in PARTS for path in sorted(root.glob(f"{part}/[!.]*"))]
+        if left:
+            facts["kept, as not all Earmark's"] = some((p.relative_to(root) for p in left), 5)
+    print_facts(facts)

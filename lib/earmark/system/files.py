@@ -104,7 +104,3 @@ def code_digest(*paths: str | Path) -> str:
     """A fingerprint of what these modules do, for naming what they compute."""
     sources = [Path(path).read_text(encoding="utf-8") for path in paths]
     return digest([code_shape(source) for source in sources])[:12]
-
-
-def size_on_disk(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
