@@ -116,6 +116,7 @@ def keep_freed_memory() -> None:
             ctypes.CDLL(None).mallopt(option, value)
 
 
+@cache
 def reuse_buffers() -> None:
     """The same for buffers of a clip's size: glibc keeps blocks up to the largest it has freed."""
     bytes(30 * 2**20)

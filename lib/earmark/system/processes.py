@@ -1,17 +1,17 @@
 """Child processes that never outlive their parent."""
 
 import os
-import queue
 import signal
 import threading
 import time
+import warnings
 from collections.abc import Callable, Generator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor
 from typing import Any, NoReturn, TypeVar
 
 from earmark.system import hardware
 
-TASKS_WORTH_PROCESSES = 100
+WORTH_PROCESSES = 4000  # tasks times cores
 MOST_WORKERS = 16
 Result = TypeVar("Result")
 
@@ -41,7 +41,7 @@ def _begin(parent: int) -> None:
 
 def helpers(count: int, **environment: str) -> Executor:
     """Fresh interpreters. Unlike multiprocessing's, they don't rerun the caller's script."""
-    import loky
+    from joblib.externals import loky
 
     keep = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**40)}  # loaded models are no leak
     return loky.ProcessPoolExecutor(
@@ -54,9 +54,9 @@ def dismiss(processes: Executor) -> None:
     processes.shutdown(kill_workers=True)  # type: ignore[call-arg]
 
 
-def _each(work: Callable[..., Result], tasks: Sequence[tuple[Any, ...]]) -> list[Result]:
+def _call(work: Callable[..., Result], task: tuple[Any, ...]) -> Result:
     hardware.reuse_buffers()
-    return [work(*task) for task in tasks]
+    return work(*task)
 
 
 def spread(
@@ -64,29 +64,21 @@ def spread(
 ) -> Generator[Result, None, None]:
     """`work(*task)` for each task, in order, on every core. Close it to stop early.
 
-    Threads start at once but queue for the interpreter, so for many tasks all cores but one get a
-    process. This one works too, from the moment that the others are still starting.
+    Threads start at once but queue for the interpreter, the more so the more there are. Processes
+    take a second to start, which many tasks or many cores repay.
     """
-    count = min(hardware.threads(), MOST_WORKERS)
-    many = count > 1 and len(tasks) >= TASKS_WORTH_PROCESSES
-    processes = helpers(count - 1, OPENBLAS_NUM_THREADS="1") if many else None
-    size = 8 if many else 1
-    seats: queue.SimpleQueue[Executor | None] = queue.SimpleQueue()
-    for seat in (*[processes] * (count - 1), None):
-        seats.put(seat)
+    from joblib import Parallel, delayed, parallel_config
 
-    def run(start: int) -> list[Result]:
-        seat, some = seats.get(), tasks[start : start + size]
-        try:
-            return seat.submit(_each, work, some).result() if seat else _each(work, some)
-        finally:
-            seats.put(seat)
-
-    threads = ThreadPoolExecutor(count)
+    jobs = min(hardware.threads(), MOST_WORKERS)
+    backend: dict[str, Any] = {"backend": "threading"}
+    if jobs * len(tasks) >= WORTH_PROCESSES:
+        backend = {"backend": "loky", "initializer": _begin, "initargs": (os.getpid(),)}
+        backend |= {"inner_max_num_threads": 1, "idle_worker_timeout": 2, "max_nbytes": None}
+    with parallel_config(**backend):
+        results = Parallel(jobs, return_as="generator")(delayed(_call)(work, t) for t in tasks)
     try:
-        for results in threads.map(run, range(0, len(tasks), size)):
-            yield from results
+        for result in results:  # noqa: UP028  `yield from` would close it outside the filter
+            yield result
     finally:
-        threads.shutdown(wait=False, cancel_futures=True)
-        if processes:
-            dismiss(processes)
+        with warnings.catch_warnings(action="ignore"):  # that the other tasks are cancelled
+            results.close()
