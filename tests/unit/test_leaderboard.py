@@ -121,6 +121,8 @@ def test_the_verdict_names_the_winner_and_the_file_to_submit(even, tmp_path, met
     ] == ["good", "good", "fair", "fair", "constant guess"]
     assert {"label": "a", "guess": "b", "clips": 8, "share": 0.4} in saved["confused_pairs"]
     assert saved["by_class"]["a"]["recall"] == 0.6
+    assert "good alone" not in leaderboard.caption(tmp_path)
+    assert "good alone" in publish(tmp_path, dataset, first=["fair"])["verdict"]["answer"][-1]
 
 
 def test_a_class_in_one_fold_is_named_and_not_scored(even, tmp_path):

@@ -50,6 +50,8 @@ def judge(dataset: Dataset, members: Tables, blends: Tables) -> dict[str, Any]:
             answer.append(_lead(truth, oofs[winner], constant, "a constant guess"))
     if len(dataset.test):
         answer.append(f"Submit {file}, from the blend {best}.")
+        if truth.gain(oofs[winner], over=blends[best]).low > 0:
+            answer.append(f"Better still, add a blend of {winner} alone to the recipe.")
     return {
         "winner": None if np.isnan(merits[winner]) else winner,
         "submit": file if len(dataset.test) else None,
