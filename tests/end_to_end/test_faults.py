@@ -195,6 +195,7 @@ def test_what_a_user_put_in_out_survives_a_rerun(toy, finished, tmp_path):
         write_json(path, notebook | {"cells": [*notebook["cells"], note]})
     files = ["members/toy-16000/notes.csv", "submissions/mine.csv", "notebooks/mine.ipynb"]
     files += ["members/toy-16000/fold1/notes.txt", "suspects.csv", "params.yaml", "clips.csv"]
+    files += ["report/index.html", "report/mine.html"]
     for name in files:
         write_text(out / name, f"Mine: {name}.")
     text = earmark(*toy, "--out", out)
@@ -202,6 +203,7 @@ def test_what_a_user_put_in_out_survives_a_rerun(toy, finished, tmp_path):
     for name in [*files, *(path.name for path in notebooks)]:
         assert f"Mine: {name}.".encode() in everything, name
     assert "04_oof_analysis.ipynb may hold your changes" in text and "01_eda" not in text
+    assert "Files in report/" in text
     assert (out / files[0]).exists() and (out / files[2]).exists()
     assert "your changes" not in earmark(*toy, "--set", "steps=6", "--out", out)
 

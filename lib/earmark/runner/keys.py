@@ -49,11 +49,14 @@ def training_key(notebook: NotebookFile, out: Path) -> str:
 
     The parameters cell is left out too, since the values in force are counted apart.
     """
-    return _key(_gather(notebook, out, display=False), messages=False)
+    code = _gather(notebook, out, display=False)
+    return _key(code, {path: _shape(text, False) for path, text in code.library_files.items()})
 
 
 def analysis_key(notebook: NotebookFile, out: Path) -> str:
-    return _key(_gather(notebook, out, display=True), messages=True)
+    """Covers what is shown too, and Earmark's modules to the letter."""
+    code = _gather(notebook, out, display=True)
+    return _key(code, code.library_files)
 
 
 def frameworks(notebook: NotebookFile, out: Path) -> tuple[str, ...]:
@@ -69,10 +72,10 @@ def library_modules(notebook: NotebookFile) -> list[str]:
     return [f"earmark.{_label(path).removesuffix('/__init__').replace('/', '.')}" for path in files]
 
 
-def _key(code: _Code, *, messages: bool) -> str:
+def _key(code: _Code, library_files: dict[Path, str]) -> str:
     cells = [_without_display_imports(_shape(source, True)) for source in code.cells]
     own = sorted((path.name, _shape(source, True)) for path, source in code.own_files.items())
-    library = {_label(path): _shape(text, messages) for path, text in code.library_files.items()}
+    library = {_label(path): text for path, text in library_files.items()}
     return digest([cell for cell in cells if cell], own, library)
 
 

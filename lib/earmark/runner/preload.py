@@ -22,6 +22,7 @@ COMMON = (
     "black",  # papermill formats the parameters with it, where it is installed
     "ipykernel.debugger",
     "IPython.extensions.storemagic",
+    "scipy.optimize",
     "pandas.io.formats.html",
     "matplotlib.backends.backend_agg",
     "PIL.PngImagePlugin",

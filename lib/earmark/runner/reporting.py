@@ -9,8 +9,7 @@ from earmark.data.dataset import Dataset
 from earmark.runner import report
 from earmark.runner.plan import Plan
 from earmark.system.forkserver import ForkServer, Worker, WorkerDiedError
-
-WRITE_REPORT = "earmark.runner.report.index:write_report"
+from earmark.system.terminal import console
 
 
 def import_report() -> None:
@@ -18,16 +17,25 @@ def import_report() -> None:
         importlib.import_module(module.name)
 
 
+def write_report(plan: Plan, dataset: Dataset, title: str) -> str:
+    """Returns what the report has to tell the user, since a worker has no terminal."""
+    from earmark.runner.report import index
+
+    with console.capture() as said:
+        index.write_report(plan, dataset, title)
+    return said.get()
+
+
 @contextmanager
 def reporting(server: ForkServer, plan: Plan, dataset: Dataset, title: str) -> Iterator[None]:
     """Write the report after the block, however that ends."""
 
     def write(worker: Worker) -> None:
+        said = None
         if has_work:  # otherwise the report is most likely current, and the server still starting
             with suppress(WorkerDiedError):
-                worker.call(WRITE_REPORT, plan, dataset, title)
-                return
-        pkgutil.resolve_name(WRITE_REPORT)(plan, dataset, title)
+                said = worker.call(f"{__name__}:write_report", plan, dataset, title)
+        console.print(write_report(plan, dataset, title) if said is None else said, end="")
 
     has_work = not all(step.is_done() for step in plan.steps)
     with closing(server.fork()) as worker:
