@@ -208,6 +208,6 @@ def test_each_tables_own_counter_matches_nothing_or_is_explained(tmp_path):
 def test_a_clip_table_of_format_1_keeps_its_fingerprint(tmp_path):
     dataset = replace(read(labelled(tmp_path / "d", "label", ["a", "b"] * 3)), level="peak")
     dataset.save(out := tmp_path / "out")
-    dataset.clips.drop(columns="group").to_csv(out / "clips.csv", index=False)
+    dataset.clips.loc[:, :"problem"].to_csv(out / "clips.csv", index=False)
     again = Dataset.load(out)
     assert again.fingerprint == dataset.fingerprint and (again.clips["group"] == "").all()

@@ -4,6 +4,7 @@ import os
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -33,7 +34,16 @@ COLUMNS = {
     "codec": str,
     "problem": str,
     "group": str,
+    "annotated": str,
+    "secondary": str,
+    "start": float,
+    "end": float,
+    "scored": int,
 }
+PLAIN_CLIP = {"annotated": "", "secondary": "", "start": np.nan, "end": np.nan, "scored": 1}
+LATER_COLUMNS = {"group": ""} | PLAIN_CLIP  # an earlier clip table may end before any of these
+EVENT_COLUMNS = {"fname": str, "start": float, "end": float, "label": str, "present": int}
+ANNOTATIONS = "annotations.csv"
 
 
 def is_clip_table(path: Path) -> bool:
@@ -42,7 +52,14 @@ def is_clip_table(path: Path) -> bool:
         return False
     with path.open("rb") as file:
         header = file.readline(1000).decode("latin-1").removesuffix("\n").split(",")
-    return header in (list(COLUMNS), [name for name in COLUMNS if name != "group"])
+    return header == list(COLUMNS)[: max(len(header), len(COLUMNS) - len(LATER_COLUMNS))]
+
+
+def _read_csv(path: Path, columns: dict[str, Any]) -> pd.DataFrame:
+    blank = {name: [""] for name in ("fold", "start", "end")}
+    return pd.read_csv(
+        path, dtype=columns, keep_default_na=False, na_values=blank, float_precision="round_trip"
+    )
 
 
 @dataclass(frozen=True)
@@ -52,6 +69,17 @@ class Dataset:
     A clip's `group` is its value under `grouped_by`, such as a speaker. Its `source` numbers what
     stays in one fold: groups, joined where they hold identical audio. `extras` has the tables'
     unused columns by `path`, and is not saved.
+
+    A clip with a `start` and `end` is that part of the recording that `path` and `audio_id` name.
+    `secondary` are those of its labels that are not its subject. With `scored` as 0, it is for
+    training only.
+
+    `events` is None for clip data. Otherwise each clip is a recording, and `annotated` says what
+    is known of it: "events" (time between its events is background), "clip" (only its labels) or
+    "reviewed" (only its spans in `events`, where `present` is 0 for a label that is not there).
+
+    `submission_rows` are the sample submission's row ids, where each is a window of
+    `submission_window` seconds. `unlabelled` are paths under `root` that were not decoded.
     """
 
     clips: pd.DataFrame
@@ -67,6 +95,14 @@ class Dataset:
     metric: str = ""  # the recipe's choice; empty for the one that suits the data
     grouped_by: str = ""
     extras: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
+    events: pd.DataFrame | None = field(default=None, repr=False)
+    submission_rows: list[str] = field(default_factory=list, repr=False)
+    submission_window: float = 0.0
+    unlabelled: list[str] = field(default_factory=list, repr=False)
+
+    def __post_init__(self) -> None:
+        if lacking := {k: v for k, v in LATER_COLUMNS.items() if k not in self.clips}:
+            object.__setattr__(self, "clips", self.clips.assign(**lacking))
 
     @cached_property
     def train(self) -> pd.DataFrame:
@@ -87,17 +123,25 @@ class Dataset:
         train = self.train[[*shaping, "audio_id"]].to_csv(index=False)
         test = self.test[["fname", "audio_id"]].to_csv(index=False)
         chosen = [setting for setting in (self.level, self.metric) if setting not in ("peak", "")]
+        for name, plain in PLAIN_CLIP.items():
+            values = (self.clips if name in ("start", "end") else self.train)[name]
+            if (values.dropna() != plain).any():
+                chosen.append(values.to_csv(index=False))
+        if self.events is not None:
+            trained_on = self.events[self.events["fname"].isin(self.train.index)]
+            chosen.append(trained_on.to_csv(index=False))
         return digest(train, test, self.classes, self.multilabel, *chosen)
 
     @cached_property
     def learnable(self) -> pd.Index:
         """The clips that can be scored: their fold's model trains on all of their classes."""
-        return self.train.index[~self._untaught.any(axis=1)]
+        return self.train.index[~self._untaught.any(axis=1) & (self.train["scored"] == 1)]
 
     @cached_property
     def unscorable(self) -> list[str]:
         """Classes that no model both trains on and is scored on, such as one recording's."""
         taught = (self.targets(self.train["label"]) > 0) & ~self._untaught
+        taught = taught[(self.train["scored"] == 1).to_numpy()]
         return [name for name, ok in zip(self.classes, taught.any(axis=0), strict=True) if not ok]
 
     @cached_property
@@ -136,10 +180,12 @@ class Dataset:
 
     def save(self, out: Path) -> None:
         names = [name for name in self.__dataclass_fields__ if name not in ("clips", "extras")]
-        facts = {name: getattr(self, name) for name in names}
+        facts = {name: getattr(self, name) for name in names} | {"events": self.events is not None}
         facts["root"] = os.path.relpath(self.root.resolve(), out.resolve())
         write_json(out / EXPERIMENT_MARKER, {"format": FORMAT} | facts)
         self.write_clips(out / "clips.csv")
+        if self.events is not None:
+            write_text(out / ANNOTATIONS, self.events.to_csv(index=False, lineterminator="\n"))
 
     @classmethod
     def load(cls, out: Path) -> "Dataset":
@@ -148,8 +194,7 @@ class Dataset:
             raise EarmarkError(f"{out} is not an experiment: it has no {EXPERIMENT_MARKER}.")
         if facts.pop("format") > FORMAT:
             raise EarmarkError(f"{out} was written by a newer Earmark. Upgrade to open it.")
-        clips = pd.read_csv(
-            out / "clips.csv", dtype=COLUMNS, keep_default_na=False, na_values={"fold": [""]}
-        )
-        clips = clips if "group" in clips else clips.assign(group="")  # format 1 has none
-        return cls(clips=clips, **facts | {"root": (out / facts["root"]).resolve()})
+        facts["root"] = (out / facts["root"]).resolve()
+        has_events = facts.pop("events", False)
+        events = _read_csv(out / ANNOTATIONS, EVENT_COLUMNS) if has_events else None
+        return cls(clips=_read_csv(out / "clips.csv", COLUMNS), events=events, **facts)

@@ -62,6 +62,11 @@ class Listing:
     usage: str | None = None
     label_unknown: bool = False  # such as "?", which is not the same as a clip with no labels
     extras: dict[str, str] = field(default_factory=dict)  # the row's unused cells, by header
+    annotated: str = ""
+    secondary: str = ""
+    start: float | None = None  # seconds, for a clip that is cut from the file
+    end: float | None = None
+    scored: bool = True
 
 
 def whole_number(cell: str) -> str:
