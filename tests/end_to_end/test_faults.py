@@ -182,6 +182,13 @@ def test_other_folders_are_left_alone(tmp_path, names):
         require_usable(tmp_path)
 
 
+def test_a_run_that_was_killed_before_any_notebook_goes_on(toy, finished, tmp_path):
+    (tmp_path / ".lock").touch()
+    require_usable(tmp_path)
+    shutil.copy(finished / "experiment.json", tmp_path)
+    assert "Running 5 notebooks" in earmark(*toy, "--out", tmp_path)
+
+
 def test_the_data_folder_is_left_alone(toy):
     assert "inside the data folder" in earmark(*toy, "--out", toy[-1] / "out", ok=False)
 

@@ -11,7 +11,7 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 
 from earmark.runner.heartbeat import Monitor
-from earmark.runner.kernel import ForkedKernel
+from earmark.runner.kernel import Kernel
 from earmark.runner.step import Failure, Step
 
 ERROR_BANNER = "papermill-error-cell-tag"
@@ -24,7 +24,7 @@ def run_notebook(step: Step, environment: dict[str, str], run: str) -> tuple[str
     started: list[NotebookNode] = []
     abandoned, crash = threading.Event(), None
     with tempfile.TemporaryDirectory(prefix="earmark-") as sockets:
-        kernel = ForkedKernel(sockets, step.executed.parent, environment)
+        kernel = Kernel(sockets, step.executed.parent, environment)
         watch = (Monitor(step.out, run), kernel, abandoned)
         threading.Thread(target=_follow_runner, args=watch, daemon=True).start()
         try:
@@ -55,7 +55,7 @@ def run_notebook(step: Step, environment: dict[str, str], run: str) -> tuple[str
     return nbformat.v4.writes(notebook) + "\n", _first_fault(notebook, crash)
 
 
-def _follow_runner(monitor: Monitor, kernel: ForkedKernel, abandoned: threading.Event) -> None:
+def _follow_runner(monitor: Monitor, kernel: Kernel, abandoned: threading.Event) -> None:
     while monitor.runner_is_alive():
         time.sleep(0.1)
     abandoned.set()

@@ -1,7 +1,8 @@
-"""A Jupyter kernel that is a fork of this process: this Python, whatever a notebook asks for."""
+"""A Jupyter kernel of this Python, whatever a notebook asks for. On Linux it is a fork."""
 
 import os
 import signal
+import sys
 import time
 from contextlib import suppress
 from pathlib import Path
@@ -12,24 +13,46 @@ from ipykernel.kernelapp import IPKernelApp
 from jupyter_client.asynchronous.client import AsyncKernelClient
 from jupyter_client.manager import AsyncKernelManager
 
-from earmark.runner.preload import adopt
+from earmark.runner import preload
 from earmark.system.processes import exit_with
 
 
 def _serve(
-    parent: int, cwd: Path, environment: dict[str, str], files: dict[str, str], starting: int
+    parent: str, cwd: str, sockets: str, starting: str, environment: dict[str, str]
 ) -> NoReturn:
     try:
-        exit_with(parent, group=True)
+        exit_with(int(parent), group=True)
         os.chdir(cwd)
-        adopt(environment)
+        preload.adopt(environment)
         app = IPKernelApp.instance()
-        options = [f"--IPKernelApp.{name}={path}" for name, path in files.items()]
-        app.initialize([*options, "--transport=ipc", "--HistoryManager.enabled=False"])
-        os.write(starting, b".")
+        options = [f"--IPKernelApp.{name}={value}" for name, value in _address(sockets).items()]
+        app.initialize([*options, "--HistoryManager.enabled=False"])
+        os.write(int(starting), b".")
         app.start()
     finally:
         os._exit(1)
+
+
+def _address(sockets: str) -> dict[str, str]:
+    path = f"{sockets}/kernel"
+    return {"transport": "ipc", "ip": path, "connection_file": f"{path}.json"}
+
+
+def _start(sockets: str, cwd: Path, environment: dict[str, str]) -> int:
+    """The kernel's process id, once it listens: a client that is early waits to try again."""
+    waiting, starting = os.pipe()
+    arguments = (str(os.getpid()), str(cwd), sockets, str(starting))
+    if not preload.FORKS_SAFELY:
+        os.set_inheritable(starting, True)
+        command = [sys.executable, "-P", "-m", __name__, *arguments]
+        pid = os.posix_spawn(sys.executable, command, environment)
+    elif not (pid := os.fork()):
+        _serve(*arguments, environment)
+    os.close(starting)
+    with open(waiting, "rb", buffering=0) as pipe:
+        if not pipe.read(1):
+            raise RuntimeError("the kernel did not start")
+    return pid
 
 
 class _Client(AsyncKernelClient):
@@ -48,22 +71,14 @@ class _Client(AsyncKernelClient):
         return await self.parent.is_alive()  # type: ignore[union-attr]
 
 
-class ForkedKernel(AsyncKernelManager):
+class Kernel(AsyncKernelManager):
     """Its sockets are files in the folder `sockets`, so kernels can't race for a port."""
 
     has_kernel = True  # type: ignore[assignment]
 
     def __init__(self, sockets: str, cwd: Path, environment: dict[str, str]) -> None:
-        files = {"ip": f"{sockets}/kernel", "connection_file": f"{sockets}/kernel.json"}
-        (waiting, starting), parent = os.pipe(), os.getpid()
-        if not (pid := os.fork()):
-            _serve(parent, cwd, environment, files, starting)
-        os.close(starting)
-        is_listening = os.read(waiting, 1)  # a client that connects early waits to try again
-        os.close(waiting)
-        if not is_listening:
-            raise RuntimeError("the kernel did not start")
-        super().__init__(transport="ipc", client_factory=_Client, **files)
+        pid = _start(sockets, cwd, environment)
+        super().__init__(client_factory=_Client, **_address(sockets))
         self.load_connection_file()
         self.pid = pid
         self.exit_status: int | None = None
@@ -84,3 +99,8 @@ class ForkedKernel(AsyncKernelManager):
     async def shutdown_kernel(self, *_: Any, **__: Any) -> None:  # type: ignore[override]
         self.kill()
         self._reap(0)
+
+
+if __name__ == "__main__":
+    parent, cwd, sockets, starting = sys.argv[1:]
+    _serve(parent, cwd, sockets, starting, dict(os.environ))

@@ -12,6 +12,7 @@ from earmark.system import hardware
 from earmark.system.forkserver import ForkServer
 
 PACKAGE = Path(__file__).parents[1]
+FORKS_SAFELY = sys.platform == "linux"  # macOS's system libraries don't, once they are loaded
 THREAD_VARIABLES = ("EARMARK_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 # These start threads or claim a GPU, which no fork survives, and two of them crash together.
 FRAMEWORKS = ("torch", "tensorflow", "keras", "jax", "transformers", "triton")
@@ -42,7 +43,7 @@ def start_server() -> ForkServer:
 
 
 def preload(server: ForkServer, modules: Iterable[str]) -> None:
-    if sys.platform == "linux":  # macOS's system libraries are not safe to fork once loaded
+    if FORKS_SAFELY:
         server.prepare(f"{__name__}:import_modules", list(modules))
 
 
@@ -88,7 +89,7 @@ def adopt(environment: dict[str, str]) -> None:
     os.environ.clear()
     os.environ.update(environment)
     search = [path for path in environment.get("PYTHONPATH", "").split(os.pathsep) if path]
-    sys.path[:] = [*search, *(path for path in sys.path if path not in search)]
+    sys.path[:] = [os.getcwd(), *search, *(path for path in sys.path if path not in search)]
     if numpy := sys.modules.get("numpy"):
         numpy.random.seed()
         if (threads := int(environment["EARMARK_THREADS"])) > 1:

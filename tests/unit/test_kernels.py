@@ -1,0 +1,48 @@
+"""Notebooks in kernels that come from the fork server."""
+
+import json
+from contextlib import closing
+
+import nbformat
+import pytest
+
+from earmark.runner import preload
+from earmark.runner.heartbeat import heartbeat
+from earmark.runner.step import Step
+
+
+@pytest.fixture(scope="module")
+def server():
+    with preload.start_server() as server:
+        preload.preload(server, ["earmark.data.labels"])
+        yield server
+
+
+def printed(server, folder, before, *cells):
+    """What the last cell prints. The worker first runs `before`, with `preload` imported."""
+    notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(c) for c in cells])
+    nbformat.write(notebook, folder / "n.ipynb")
+    (folder / "notebooks").mkdir()
+    step = Step("n", folder / "n.ipynb", {"fold": 3}, "", folder, folder)
+    with closing(server.fork()) as worker, heartbeat(folder) as run:
+        worker.call("builtins:exec", f"from earmark.runner import preload\n{before}", {})
+        text, failure = worker.call(
+            "earmark.runner.headless:run_notebook", step, preload.kernel_environment(), run
+        )
+    assert failure is None
+    return "".join(json.loads(text)["cells"][-1]["outputs"][0]["text"]).strip()
+
+
+@pytest.mark.parametrize("forks", sorted({False, preload.FORKS_SAFELY}))
+def test_a_notebook_gets_its_parameters_and_a_module_that_it_wrote(server, tmp_path, forks):
+    cells = ("%%writefile made.py\nx = 2", "import made\nprint(made.x * fold)")
+    assert printed(server, tmp_path, f"preload.FORKS_SAFELY = {forks}", *cells) == "6"
+
+
+@pytest.mark.skipif(not preload.FORKS_SAFELY, reason="nothing is preloaded")
+@pytest.mark.parametrize(
+    ("edit", "kept"), [("", "True"), ("preload._source_times[preload.PACKAGE] = 0", "False")]
+)
+def test_preloaded_modules_are_dropped_once_the_library_is_edited(server, tmp_path, edit, kept):
+    cell = "import sys; print('earmark.data.labels' in sys.modules)"
+    assert printed(server, tmp_path, edit, cell) == kept
