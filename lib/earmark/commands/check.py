@@ -19,7 +19,8 @@ def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
         _require_replaceable(csv)
     settings = data_settings(changes)
     layout = read_layout(data, settings.data)
-    console.print(f"The labels of {len(layout.listings):,} files are in order. Decoding each:")
+    files = len({row.path for row in layout.listings})
+    console.print(f"The labels of {files:,} files are in order. Decoding each:")
     with decoding_bar() as progress:
         dataset = read_dataset(layout, settings.data, fold_count=settings.folds, progress=progress)
     print_facts(summary(dataset))

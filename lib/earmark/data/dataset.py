@@ -57,9 +57,7 @@ def is_clip_table(path: Path) -> bool:
 
 def _read_csv(path: Path, columns: dict[str, Any]) -> pd.DataFrame:
     blank = {name: [""] for name in ("fold", "start", "end")}
-    return pd.read_csv(
-        path, dtype=columns, keep_default_na=False, na_values=blank, float_precision="round_trip"
-    )
+    return pd.read_csv(path, dtype=columns, keep_default_na=False, na_values=blank)
 
 
 @dataclass(frozen=True)
@@ -134,8 +132,12 @@ class Dataset:
 
     @cached_property
     def learnable(self) -> pd.Index:
-        """The clips that can be scored: their fold's model trains on all of their classes."""
-        return self.train.index[~self._untaught.any(axis=1) & (self.train["scored"] == 1)]
+        """The clips that can be scored: their fold's model trains on all of their classes.
+
+        A recording with events is scored even so, as most of it is about other classes.
+        """
+        taught = ~self._untaught.any(axis=1) | (self.train["annotated"] == "events")
+        return self.train.index[taught & (self.train["scored"] == 1)]
 
     @cached_property
     def unscorable(self) -> list[str]:

@@ -1,15 +1,23 @@
-"""The demo data: generated, seeded, and laid out like the FSDKaggle2018 download."""
+"""The demo data: generated and seeded. Clips are laid out like the FSDKaggle2018 download."""
 
 import wave
 from pathlib import Path
 
 import numpy as np
+import soxr
 
 from earmark.data import synth
 from earmark.data.ingest.tables import write_table
+from earmark.system.files import write_text
 
 TRAIN_PER_CLASS, TEST_PER_CLASS = 30, 12
 UNVERIFIED, WRONG_AMONG_UNVERIFIED = 0.5, 0.15
+ANNOTATED, UNANNOTATED, EVENT_RATE, RECORDING_SECONDS = 20, 2, 16000, 20
+EVENTS = {  # each class's sound, its shortest and longest, and how many a recording may have
+    "Chirp": (synth.chirp, 0.15, 0.3, 7),
+    "Engine": (synth.engine, 1.5, 3.0, 2),
+    "Siren": (synth.siren, 0.6, 1.4, 4),
+}
 
 
 def write_wav(path: Path, samples: np.ndarray, rate: int = synth.RATE) -> None:
@@ -63,3 +71,34 @@ def write(folder: Path, *, source: bool = False) -> None:
     write_table(folder / "test_post_competition.csv", ["fname", "label", "usage"], test)
     sample = [(name, " ".join(classes[:3])) for name, _, _ in test]
     write_table(folder / "sample_submission.csv", ["fname", "label"], sample)
+
+
+def soundscape(random: synth.Random) -> tuple[np.ndarray, list[tuple[float, float, str]]]:
+    """Events in noise at `EVENT_RATE`, and their times. Only different classes overlap."""
+    t = np.arange(RECORDING_SECONDS * synth.RATE) / synth.RATE
+    mix, events = synth.noise(t, random, random.uniform(300, 2000), 3), []
+    for label, (sound, shortest, longest, most) in EVENTS.items():
+        slot = RECORDING_SECONDS / most
+        for turn in np.flatnonzero(random.random(most) < 0.7):
+            length = round(random.uniform(shortest, longest), 3)
+            start = round(turn * slot + random.uniform(0.3, slot - length - 0.3), 3)
+            age, first = t[: int(length * synth.RATE)], int(start * synth.RATE)
+            voice = sound(age, random) * np.minimum(np.minimum(age, length - age) / 0.01, 1)
+            mix[first : first + len(age)] += (
+                voice / voice.std() * 10 ** (random.uniform(-6, 6) / 20)
+            )
+            events.append((start, start + length, label))
+    mix = soxr.resample(mix, synth.RATE, EVENT_RATE)
+    return mix / np.abs(mix).max() * random.uniform(0.3, 0.9), sorted(events)
+
+
+def write_events(folder: Path) -> None:
+    """Write recordings with Audacity tracks, and a few with none."""
+    random = np.random.default_rng(2)
+    for number in range(1, ANNOTATED + UNANNOTATED + 1):
+        samples, events = soundscape(random)
+        path = folder / f"recording_{number:02}.wav"
+        write_wav(path, samples, EVENT_RATE)
+        if number <= ANNOTATED:
+            lines = (f"{start:.3f}\t{end:.3f}\t{label}\n" for start, end, label in events)
+            write_text(path.with_suffix(".txt"), "".join(lines))

@@ -42,7 +42,9 @@ def recordings(clips: pd.DataFrame) -> pd.Series:
 def _numbered(dataset: Dataset) -> Dataset:
     clips = dataset.clips.assign(source=0)
     for _, part in clips.groupby("split"):
-        clips.loc[part.index, "source"] = partition.linked(part["group"], recordings(part))
+        clips.loc[part.index, "source"] = partition.linked(
+            part["group"], recordings(part), part["path"]
+        )
     return replace(dataset, clips=clips)
 
 
@@ -50,7 +52,7 @@ def _grouped(dataset: Dataset, name: str, values: pd.Series | str, *notes: str) 
     """Grouped anew. The column that it was grouped by joins the unused ones."""
     extras = dataset.extras.copy()
     if dataset.grouped_by:
-        extras[dataset.grouped_by] = dataset.clips.set_index("path")["group"]
+        extras[dataset.grouped_by] = dataset.clips.groupby("path")["group"].first()
     clips = dataset.clips.assign(group=values).fillna({"group": ""})
     return replace(_noted(dataset, *notes), clips=clips, grouped_by=name, extras=extras.fillna(""))
 

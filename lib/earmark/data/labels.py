@@ -5,11 +5,11 @@ import io
 import re
 import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, some
 
 SEPARATORS = ",;|"
 FLOATED = re.compile(r"^(-?\d+)\.0+$")  # a whole number, saved from a column of floats
@@ -86,6 +86,22 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
         *_, best = min((bool(FLOATED.match(way)), -count, way) for way, count in ways.items())
         usual |= dict.fromkeys(ways, best)
     return usual
+
+
+def respellings(usual: dict[str, str]) -> list[str]:
+    """A remark on what `usual_spellings` merged, if anything."""
+    merged = sorted(f"{odd!r} as {label!r}" for odd, label in usual.items() if odd != label)
+    return [f"Labels that differ only in how they are written are read: {some(merged)}"] * bool(
+        merged
+    )
+
+
+def speller(known: Iterable[str]) -> Callable[[str], str]:
+    """Writes a label as the first with its identity, among `known` and then those it is given."""
+    first: dict[str, str] = {}
+    for name in dict.fromkeys(known):
+        first.setdefault(identity(name), name)
+    return lambda label: first.setdefault(identity(label), tidy(label))
 
 
 def to_targets(cells: Iterable[str], classes: Sequence[str], *, multilabel: bool) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 
 class Settings(BaseModel):
@@ -14,7 +14,8 @@ class Settings(BaseModel):
 class Columns(Settings):
     """Headers of the labels table. None finds a column by its usual names; "" ignores it.
 
-    With `group` as "", no group is looked for elsewhere either.
+    With `group` as "", no group is looked for elsewhere either. With `start` as "", no file is
+    read as annotations.
     """
 
     fname: str | None = None
@@ -22,6 +23,8 @@ class Columns(Settings):
     verified: str | None = None
     fold: str | None = None
     group: str | None = None
+    start: str | None = None
+    end: str | None = None
 
 
 class DataOptions(Settings):
@@ -32,3 +35,10 @@ class DataOptions(Settings):
     noisy: bool = False
     corrections: str | None = None
     exclusions: str | None = None
+    reviews: list[str] = Field(default_factory=list)
+    reviewed_audio: str | None = None
+
+    @field_validator("reviews", mode="before")
+    @classmethod
+    def _one_or_several(cls, value: object) -> object:
+        return [value] if isinstance(value, str) and value else value or []

@@ -68,6 +68,24 @@ def assign_folds(
     return result
 
 
+def balanced_folds(
+    amounts: np.ndarray, first: np.ndarray, groups: Iterable[object], folds: int
+) -> np.ndarray:
+    """A fold for each recording, such that each has a like share of each column of `amounts`.
+
+    Groups with a recording in `first` are placed before the rest, so every fold gets one.
+    """
+    numbers = np.unique(np.asarray(list(groups)), return_inverse=True)[1]
+    amounts = np.column_stack([amounts, first, np.ones(len(first))])
+    shares = pd.DataFrame(amounts / np.maximum(amounts.sum(axis=0), 1e-9))
+    by_group = shares.groupby(numbers).sum().to_numpy()
+    held, result = np.zeros((folds, amounts.shape[1])), np.zeros(len(by_group), int)
+    for group in np.lexsort((-by_group.max(axis=1).round(9), by_group[:, -2] == 0)):
+        result[group] = (held @ by_group[group]).round(12).argmin()
+        held[result[group]] += by_group[group]
+    return result[numbers] + 1
+
+
 def _greedy_folds(
     targets: np.ndarray, verified: np.ndarray, groups: np.ndarray, folds: int, seed: int
 ) -> np.ndarray:

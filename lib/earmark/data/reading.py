@@ -6,14 +6,17 @@ from dataclasses import replace
 
 import pandas as pd
 
-from earmark.data import labels, partition
+from earmark.data import events, labels, partition
 from earmark.data.corpus import overlap
 from earmark.data.corrections import with_corrections
+from earmark.data.cuts import with_cuts, with_test_windows
 from earmark.data.dataset import COLUMNS, Dataset
 from earmark.data.groups import NO_GROUPS, with_groups
-from earmark.data.ingest.layout import Layout, recognise
+from earmark.data.ingest.layout import Layout
+from earmark.data.ingest.recognition import recognise
 from earmark.data.options import DataOptions
 from earmark.data.published import locate
+from earmark.data.reviews import with_reviews
 from earmark.data.survey import Progress, survey
 from earmark.errors import EarmarkError, some
 
@@ -25,7 +28,7 @@ def read_layout(data: str, options: DataOptions) -> Layout:
     """What the tables and folders say, before any audio is decoded."""
     place, only = locate(data)
     layout = recognise(place, options, only)
-    _classes([row.label for row in layout.listings if row.split == "train"], layout.multilabel)
+    _classes([row.label for row in layout.listings if row.split == "train"], layout)
     return layout
 
 
@@ -51,11 +54,12 @@ def read_dataset(
     ]
     lost = (clips["split"] == "train") & (clips["audio_id"] == "")
     left_out = dict(zip(clips["fname"][lost], clips["problem"][lost], strict=True))
-    clips = clips[~lost].reset_index(drop=True)
+    clips = with_cuts(clips[~lost].reset_index(drop=True))
+    clips = with_test_windows(clips, layout.submission_window, layout.submission_rows)
     train = clips[clips["split"] == "train"]
     if train.empty:
         raise EarmarkError(f"No training clip has readable audio: {some(left_out.items(), 3)}")
-    classes = _classes(train["label"].tolist(), layout.multilabel)
+    classes = _classes(train["label"].tolist(), layout)
     _check_submission_header(layout.submission_header, classes)
 
     given = _given_folds(train["fold"])
@@ -76,14 +80,25 @@ def read_dataset(
         grouped_by=layout.grouped_by,
         extras=pd.DataFrame(
             [row.extras for row in listings], [row.path for row in listings], dtype=str
-        ).fillna(""),
+        )
+        .fillna("")
+        .pipe(lambda table: table[~table.index.duplicated()]),
+        events=None if layout.events is None else events.event_table(layout.events, clips),
+        submission_rows=layout.submission_rows,
+        submission_window=layout.submission_window,
+        unlabelled=layout.unlabelled,
     )
     dataset, count = with_groups(dataset, options, fold_count)
-    return with_corrections(dataset if dataset.folds_given else _scorable(dataset, count), options)
+    dataset = with_corrections(
+        dataset if dataset.folds_given else _scorable(dataset, count), options
+    )
+    return with_reviews(dataset, options, rates)
 
 
 def with_folds(dataset: Dataset, count: int) -> Dataset:
     """The data set with `count` new folds."""
+    if dataset.events is not None:
+        return events.with_event_folds(dataset, count)
     train = dataset.train
     if (found := train["source"].nunique()) < count:
         what = f"groups by {dataset.grouped_by}" if dataset.grouped_by else "different clips"
@@ -139,10 +154,13 @@ def _scorable(dataset: Dataset, count: int) -> Dataset:
     return with_folds(dataset, count)
 
 
-def _classes(cells: list[str], multilabel: bool) -> list[str]:
-    classes = sorted({p for cell in set(cells) for p in labels.parts(cell, multilabel=multilabel)})
-    if len(classes) < 2:
+def _classes(cells: list[str], layout: Layout) -> list[str]:
+    classes = sorted({p for c in set(cells) for p in labels.parts(c, multilabel=layout.multilabel)})
+    if layout.events is not None and not classes:
+        raise EarmarkError("The annotations of the training recordings hold no event.")
+    if layout.events is None and len(classes) < 2:
         raise EarmarkError(f"Training needs two classes or more; found {some(classes) or 'none'}.")
+    classes = sorted({*classes, *map(labels.speller(classes), layout.classes)})
     if len(classes) > MAX_CLASSES:
         raise EarmarkError(
             f"There are {len(classes):,} classes ({some(classes, 3)}); the limit is "

@@ -83,6 +83,10 @@ def bubbles(t: np.ndarray, random: Random) -> np.ndarray:
     return _tone(random.uniform(400, 1200) * (1 + 8 * age)) * np.exp(-30 * age)
 
 
+def chirp(t: np.ndarray, random: Random) -> np.ndarray:
+    return _tone(random.uniform(2500, 4000) + random.uniform(800, 1800) * t / t[-1])
+
+
 def cymbal(t: np.ndarray, random: Random) -> np.ndarray:
     return noise(t, random, random.uniform(4000, 7000), 1) * np.exp(
         -9 * _since(t, random, 0.3, 0.7)

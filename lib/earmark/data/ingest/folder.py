@@ -1,10 +1,11 @@
 """The audio files and tables under a folder, and which file a table's name for it means."""
 
+import copy
 import os
 import re
 import unicodedata
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -17,6 +18,10 @@ MAX_CLIPS = 1_000_000
 
 def words(name: str) -> list[str]:
     return re.findall(r"[a-z]+|\d+", name.lower())
+
+
+def folder_words(path: str) -> set[str]:
+    return set(words(path.rpartition("/")[0]))
 
 
 def _folded(name: str) -> str:
@@ -52,6 +57,13 @@ class Folder:
         self.unknown.sort()
         if odd := [path for path in self.audio if re.search("[\udc80-\udcff]", path)]:
             raise EarmarkError(f"Rename {ascii(odd[0])}: its name is not valid Unicode.")
+
+    def without(self, *, audio: Collection[str] = (), tables: Collection[Path] = ()) -> "Folder":
+        """The same folder with these files unlisted."""
+        rest = copy.copy(self)
+        rest.audio = [path for path in self.audio if path not in audio]
+        rest.tables = [path for path in self.tables if path not in tables]
+        return rest
 
     @cached_property
     def _by_stem(self) -> dict[str, list[str]]:

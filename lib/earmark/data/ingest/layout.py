@@ -1,18 +1,25 @@
-"""Recognising a data set: which files are training and test clips, and with which labels."""
+"""A data set's layout: which files are training and test clips, and with which labels."""
 
 import posixpath
 import re
 from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from earmark.data import labels
 from earmark.data.ingest import table_choice
 from earmark.data.ingest.class_folders import ClassFolders
-from earmark.data.ingest.folder import Folder
-from earmark.data.ingest.listings import LabelsTable, Listing, is_sample_submission
+from earmark.data.ingest.folder import Folder, folder_words
+from earmark.data.ingest.listings import (
+    UNLABELLED_WORDS,
+    LabelsTable,
+    Listing,
+    is_sample_submission,
+)
 from earmark.data.ingest.pattern import NamePattern
 from earmark.data.ingest.problems import Problems
+from earmark.data.ingest.spans import Span
 from earmark.data.ingest.tables import key
 from earmark.data.options import DataOptions
 from earmark.errors import EarmarkError, some
@@ -23,6 +30,8 @@ class Layout:
     """`listings` have one entry per clip, under its final name.
 
     `grouped_by` names where their groups came from: a column's header, or data.pattern.
+    `classes` are those that the data declares, which may have no clips. `events` name their
+    recordings by path. The rest is as in `Dataset`.
     """
 
     root: Path
@@ -32,13 +41,22 @@ class Layout:
     submission_header: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     grouped_by: str = ""
+    classes: list[str] = field(default_factory=list)
+    events: list[Span] | None = None
+    submission_rows: list[str] = field(default_factory=list)
+    submission_window: float = 0.0
+    unlabelled: list[str] = field(default_factory=list)
 
 
-def recognise(place: Path, options: DataOptions, only: str | None = None) -> Layout:
-    """Read a data folder, or one labels table with the audio around it."""
-    folder = _folder_of(place)
-    found = [t for path in folder.tables if (t := LabelsTable.read(path, folder, options.columns))]
-    found = [t for t in found if t.is_sample or "submission" not in t.words]
+def clip_layout(
+    place: Path,
+    folder: Folder,
+    found: list[LabelsTable],
+    options: DataOptions,
+    only: str | None = None,
+    classes: Sequence[str] = (),
+) -> Layout:
+    """Clips that are labelled as a whole: by the tables that were `found`, or by their paths."""
     pattern = NamePattern(options.pattern) if options.pattern else None
     named = pattern.roles if pattern else []
     placed = ClassFolders(folder.audio)
@@ -58,6 +76,7 @@ def recognise(place: Path, options: DataOptions, only: str | None = None) -> Lay
     origins = origins or [placed.description] * ("label" not in named)
     origins += [f"names like {options.pattern}"] * bool(named)
     layout = Layout(folder.root, ", ".join(origins + [t.table.path.name for t in tests]))
+    layout.classes = [*classes, *(name for table in training for name in table.classes)]
     headers = [t.table.header[t.at["group"]] for t in training if "group" in t.at]
     layout.grouped_by = "data.pattern" if "group" in named else "".join(headers[:1])
 
@@ -74,8 +93,13 @@ def recognise(place: Path, options: DataOptions, only: str | None = None) -> Lay
     _forget_stray_test_labels(unlisted, {row.label for row in rows if row.split == "train"})
     plural = any(key(t.table.header[t.at["label"]]) in ("labels", "tags") for t in training)
     _settle_labels(layout, rows, plural, options.multilabel if training else False)
-    layout.listings = _merged(rows, problems)
-    _name_clips(layout.listings, keep={row.path for row in listed[sample]} if sample else set())
+    if any("secondary" in table.at for table in training):
+        _add_secondary_labels(layout, rows)
+    layout.listings = merged(rows, problems)
+    set_aside_unlabelled(layout, {*folder.audio} - {r.path for t in listed.values() for r in t})
+    keep = {row.path for row in listed[sample]} if sample else set()
+    for split in ("train", "test"):
+        name_clips([r for r in layout.listings if r.split == split and r.path not in keep])
     _require_labels_and_folds(layout, problems, by_table=bool(training))
     problems.raise_if_any(place)
 
@@ -91,7 +115,7 @@ def recognise(place: Path, options: DataOptions, only: str | None = None) -> Lay
         for t in training
         if not t.table.encoding.lower().startswith(("utf", "ascii"))
     ]
-    taken = {row.path for row in layout.listings}
+    taken = {*layout.unlabelled, *(row.path for row in layout.listings)}
     unused = {
         "Audio that no table lists is unused": [] if only else sorted({*folder.audio} - taken),
         "Files that are not named as audio or video are passed over": folder.unknown,
@@ -103,16 +127,13 @@ def recognise(place: Path, options: DataOptions, only: str | None = None) -> Lay
     return layout
 
 
-def _folder_of(place: Path) -> Folder:
-    folder = Folder(place if place.is_dir() else place.parent)
-    if place.is_file() and not folder.audio:
-        folder = Folder(place.parent.parent)
-    if not folder.audio:
-        others = f" Passed over: {some(folder.unknown, 5)}" * bool(folder.unknown)
-        raise EarmarkError(
-            f"There are no audio files under {place}. Unpack any archives first.{others}"
-        )
-    return folder
+def set_aside_unlabelled(layout: Layout, unlisted: Iterable[str]) -> None:
+    """Beside a test set, a folder named unlabelled is more audio to learn from."""
+    spare = {path for path in unlisted if folder_words(path) & UNLABELLED_WORDS}
+    spare -= {row.path for row in layout.listings if row.split == "train" or row.label}
+    if any(row.split == "test" and row.path not in spare for row in layout.listings):
+        layout.listings = [row for row in layout.listings if row.path not in spare]
+        layout.unlabelled = sorted(spare)
 
 
 def _unlisted(
@@ -184,10 +205,7 @@ def _settle_labels(layout: Layout, rows: list[Listing], plural: bool, several: b
     }
     usual = labels.usual_spellings(part for cell in cells for part in parts[cell])
     by_identity = {labels.identity(label): label for label in usual.values()}
-    if merged := sorted(f"{odd!r} as {label!r}" for odd, label in usual.items() if odd != label):
-        layout.notes.append(
-            f"Labels that differ only in how they are written are read: {some(merged)}"
-        )
+    layout.notes += labels.respellings(usual)
     final = {}
     for cell, written in parts.items():
         spelled = sorted({by_identity.get(labels.identity(part), part) for part in written})
@@ -196,7 +214,29 @@ def _settle_labels(layout: Layout, rows: list[Listing], plural: bool, several: b
         row.label = final[row.label]
 
 
-def _merged(rows: list[Listing], problems: Problems) -> list[Listing]:
+def _add_secondary_labels(layout: Layout, rows: list[Listing]) -> None:
+    """Where the data declares its classes, a secondary label outside them is left out."""
+    primary = [labels.parts(row.label, multilabel=layout.multilabel) for row in rows]
+    known = [*(name for names in primary for name in names), *layout.classes]
+    spell, outside = labels.speller(known), set()
+    allowed = set(known)
+    for row, names in zip(rows, primary, strict=True):
+        cell = labels.from_list(row.secondary) if labels.is_list(row.secondary) else row.secondary
+        others = {*map(spell, labels.split(cell, max(labels.SEPARATORS, key=cell.count)))}
+        if layout.classes:
+            outside |= others - allowed
+            others &= allowed
+        row.label_unknown |= not names and not layout.multilabel
+        row.secondary = labels.join(sorted(others - {*names}))
+        row.label = labels.join(sorted({*names, *others}))
+    layout.multilabel = True
+    if outside:
+        layout.notes.append(
+            f"Secondary labels that are not among the classes are unused: {some(sorted(outside))}"
+        )
+
+
+def merged(rows: list[Listing], problems: Problems) -> list[Listing]:
     """One listing per file. Rows may repeat and complete each other."""
     first: dict[str, Listing] = {}
     for row in rows:
@@ -204,7 +244,7 @@ def _merged(rows: list[Listing], problems: Problems) -> list[Listing]:
         if kept is row:
             continue
         kept.extras = row.extras | kept.extras
-        for fact in ("split", "label", "verified", "fold", "group", "usage"):
+        for fact in ("split", "label", "verified", "fold", "group", "usage", "annotated"):
             ours, theirs = getattr(kept, fact), getattr(row, fact)
             if ours in (None, ""):
                 setattr(kept, fact, ours if theirs is None else theirs)
@@ -218,16 +258,12 @@ def _merged(rows: list[Listing], problems: Problems) -> list[Listing]:
     return list(first.values())
 
 
-def _name_clips(rows: list[Listing], keep: set[str]) -> None:
+def name_clips(clips: list[Listing]) -> None:
     """Name each clip by its file, with folders where they tell clips apart."""
-    for split in ("train", "test"):
-        clips = [row for row in rows if row.split == split and row.path not in keep]
-        if not clips:
-            continue
-        common = posixpath.commonpath([posixpath.dirname(row.path) for row in clips])
-        bases = Counter(posixpath.basename(row.path) for row in clips)
-        plain = len(bases) == len(clips) and not any(re.search(r"[/\\]", r.name) for r in clips)
-        for row in clips:
-            row.name = (
-                posixpath.basename(row.path) if plain else row.path[len(common) :].lstrip("/")
-            )
+    if not clips:
+        return
+    common = posixpath.commonpath([posixpath.dirname(row.path) for row in clips])
+    bases = Counter(posixpath.basename(row.path) for row in clips)
+    plain = len(bases) == len(clips) and not any(re.search(r"[/\\]", r.name) for r in clips)
+    for row in clips:
+        row.name = posixpath.basename(row.path) if plain else row.path[len(common) :].lstrip("/")

@@ -1,10 +1,12 @@
 """One labels table: which column is which, and what each row says about a clip."""
 
 import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from earmark.data import labels
+from earmark.data.ingest.class_columns import class_columns, with_label_column
 from earmark.data.ingest.folder import Folder, words
 from earmark.data.ingest.problems import Problems
 from earmark.data.ingest.tables import Table, header_with, key, read_table
@@ -22,6 +24,7 @@ USUAL_NAMES = {
         *(*PLAIN_LABEL_NAMES, "category", "class", "class_name", "classes", "tag", "tags"),
         *("scene_label", "event_label", "species", "target", "class_id"),
     ),
+    "secondary": ("secondary_labels",),
     "verified": ("manually_verified", "verified", "is_verified"),
     "fold": ("fold", "kfold", "cv_fold"),
     "group": (
@@ -43,7 +46,8 @@ USUAL_NAMES = {
 }
 YES, NO = {"1", "yes", "y", "true", "t", "x"}, {"0", "no", "n", "false", "f", ""}
 NO_LABEL = {"?", "#N/A", "#REF!", "#VALUE!", "#NAME?"}
-TEST_WORDS = {"unlabeled", "unlabelled", "test", "testing", "eval", "evaluation"}
+UNLABELLED_WORDS = {"unlabeled", "unlabelled"}
+TEST_WORDS = {*UNLABELLED_WORDS, "test", "testing", "eval", "evaluation"}
 TRAIN_WORDS = {"train", "training", "val", "valid", "validation", "dev", "development"}
 
 
@@ -79,6 +83,27 @@ def truth(cell: str) -> bool | None:
     return True if word in YES else False if word in NO else None
 
 
+def split_named(name_words: Iterable[str]) -> str | None:
+    """The split that a name such as test_labels gives, if any."""
+    named = set(name_words)
+    return "train" if named & TRAIN_WORDS else "test" if named & TEST_WORDS else None
+
+
+def label_column(table: Table, names: Sequence[str]) -> list[int]:
+    """The column of labels, if one has any of these names; or several that disagree.
+
+    Two columns with a label's name must agree, as class and class_id do.
+    """
+    if (plain := table.column(*PLAIN_LABEL_NAMES)) is not None:
+        return [plain]
+    named = [at for name in names if (at := table.column(name)) is not None]
+    filled = [at for at in named if any(cells[at] for _, cells in table.rows)]
+    rows = {tuple(cells[at] for at in filled) for _, cells in table.rows}
+    distinct = {tuple(map(labels.identity, row)) for row in rows if all(row)}
+    disagree = any(len(set(column)) < len(distinct) for column in zip(*distinct, strict=True))
+    return filled if disagree else filled[:1]
+
+
 def is_sample_submission(path: Path) -> bool:
     name = key(path.stem)
     return "submission" in name and bool(re.search("sample|example|format|template", name))
@@ -91,9 +116,8 @@ class LabelsTable:
         self.table, self.folder = table, folder
         self.words = words(table.path.stem)
         self.is_sample = is_sample_submission(table.path)
-        self.is_test = self.is_sample or (
-            bool(TEST_WORDS & set(self.words)) and not TRAIN_WORDS & set(self.words)
-        )
+        self.is_test = self.is_sample or split_named(self.words) == "test"
+        self.classes: list[str] = []  # where each has a column of its own
         self.at: dict[str, int] = {}
         self.lacks: list[str] = []
         for role, usual in USUAL_NAMES.items():
@@ -121,15 +145,8 @@ class LabelsTable:
         self.names_audio = max(hits) > max(by_chance, 0) or any(map(is_audio, names))
 
     def _refuse_rival_labels(self) -> None:
-        """Two columns with a label's name must agree, as class and class_id do."""
-        table = self.table
-        if table.column(*PLAIN_LABEL_NAMES) is not None:
-            return
-        named = [at for name in USUAL_NAMES["label"] if (at := table.column(name)) is not None]
-        filled = [at for at in named if any(cells[at] for _, cells in table.rows)]
-        rows = {tuple(cells[at] for at in filled) for _, cells in table.rows}
-        distinct = {tuple(map(labels.identity, row)) for row in rows if all(row)}
-        if any(len(set(column)) < len(distinct) for column in zip(*distinct, strict=True)):
+        table, filled = self.table, label_column(self.table, USUAL_NAMES["label"])
+        if len(filled) > 1:
             del self.at["label"]
             self.lacks.append(
                 f"Which column of {table.path.name} holds the labels: "
@@ -172,11 +189,27 @@ class LabelsTable:
             if at in roles
         ]
         unused = some((self.table.header[at] for at in self._unused()), 8)
+        if self.classes:
+            used[-1] = f"{len(self.classes)} columns of 0 and 1 as labels"
         return f"{self.table.path.name} ({', '.join(used)}{'; unused: ' * bool(unused)}{unused})"
 
     def _unused(self) -> list[int]:
         header = enumerate(self.table.header)
         return [at for at, name in header if name and at not in self.at.values()]
+
+    def paths(self) -> set[str]:
+        """The audio that its rows may mean."""
+        names = (cells[self.at["fname"]] for _, cells in self.table.rows)
+        return {path for name in names for path in self.folder.matches(name)}
+
+    def take_class_columns(self) -> None:
+        """With no column of labels, columns of 0 and 1 are the classes."""
+        if "label" in self.at or self.lacks or self.is_sample:
+            return
+        if columns := class_columns(self.table, self._unused()):
+            self.classes = [self.table.header[at] for at in columns]
+            self.at["label"] = len(self.table.header)
+            self.table = with_label_column(self.table, columns)
 
     def take_other_column_as_label(self) -> None:
         """With one column that nothing else explains, that one is the label."""
@@ -220,7 +253,7 @@ class LabelsTable:
         if part := set(words(row.get("split", ""))) & (TEST_WORDS | TRAIN_WORDS):
             listing.split = "test" if part & TEST_WORDS else "train"
         listing.usage = row.get("usage", "").capitalize() or None
-        listing.label = row.get("label", "")
+        listing.label, listing.secondary = row.get("label", ""), row.get("secondary", "")
         listing.label_unknown = listing.label in NO_LABEL
         if listing.usage == "Ignored" or listing.label_unknown:
             listing.label = ""

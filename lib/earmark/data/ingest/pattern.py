@@ -1,6 +1,7 @@
 """`data.pattern`: the label, group and fold that a file's name holds."""
 
 import re
+from collections.abc import Sequence
 
 from earmark.data.ingest.folder import stem
 from earmark.data.ingest.listings import Listing
@@ -47,12 +48,12 @@ class NamePattern:
             for parts in self.readings(row.path)[:1]:
                 row.group = parts.get("group", row.group)
 
-    def apply(self, rows: list[Listing], problems: Problems) -> None:
+    def apply(self, rows: list[Listing], problems: Problems, but: Sequence[str] = ()) -> None:
         """Fill in what the names say. A test clip's name need not fit."""
         for row in rows:
             found = self.readings(row.path)
             if len(found) == 1:
-                vars(row).update(found[0])
+                vars(row).update({k: v for k, v in found[0].items() if k not in but})
                 row.fold = row.fold if row.split == "train" else None
             elif row.split == "train" and found:
                 problems.add(

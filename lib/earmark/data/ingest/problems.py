@@ -20,6 +20,14 @@ class Problems:
         if remedy:
             self._remedies[cause] = remedy
 
+    def __bool__(self) -> bool:
+        return bool(self._lines)
+
+    def include(self, other: "Problems") -> None:
+        for cause, lines in other._lines.items():
+            self._lines[cause] += lines
+        self._remedies |= other._remedies
+
     def raise_if_any(self, place: object) -> None:
         count = sum(map(len, self._lines.values()))
         if not count:

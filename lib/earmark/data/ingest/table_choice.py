@@ -19,6 +19,7 @@ def training_tables(
     tables = [t for t in tables if _is_ground_truth(t)] or tables
     if not any("label" in table.at for table in tables) and (place.is_file() or not has_classes):
         for table in found:
+            table.take_class_columns()
             table.take_other_column_as_label()
     labelled = [table for table in tables if "label" in table.at or table.lacks]
     for table in labelled:
@@ -35,7 +36,8 @@ def training_tables(
     raise EarmarkError(
         f"No labels found in {place}. Put the clips in one folder per class (two or more), add a "
         "table with the columns fname and label, or take them from names such as dog_1.wav with "
-        "--set 'data.pattern=<label>_<take>'. "
+        "--set 'data.pattern=<label>_<take>'. For events, add Raven tables, Audacity tracks, or "
+        "a table with fname, start, end and label. "
         + f"No cell of {some(passed_over, 5)} is the name of an audio file."
         * bool(passed_over)
     )

@@ -6,6 +6,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -54,7 +55,12 @@ def read_text(path: Path) -> str:
 
 def _decoded(path: Path) -> tuple[str, str]:
     """The text and its encoding. A file that is no text has neither."""
-    raw, era = path.read_bytes(), chardet.EncodingEra.MODERN_WEB
+    return _text_of(path.read_bytes())
+
+
+@lru_cache(maxsize=4)  # a file is tried as several kinds of table
+def _text_of(raw: bytes) -> tuple[str, str]:
+    era = chardet.EncodingEra.MODERN_WEB
     encoding = chardet.detect(raw, encoding_era=era, max_bytes=len(raw) + 1)["encoding"]
     return (raw.decode(encoding, errors="replace"), encoding) if encoding else ("", "")
 

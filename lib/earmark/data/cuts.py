@@ -1,0 +1,74 @@
+"""Clips that are part of a recording, once its length is known."""
+
+import posixpath
+from collections import Counter
+
+import pandas as pd
+
+from earmark.data.ingest.folder import stem
+from earmark.data.ingest.problems import Problems
+
+ROUNDING_SECONDS = 0.1  # by which an annotation may run past the end, as decoders differ
+USUAL_SOUNDSCAPE_SECONDS = 60
+
+
+def clipped_end(
+    where: str, name: str, span: tuple[float, float], seconds: float, problems: Problems
+) -> float:
+    """The span's end within a recording of `seconds`. More than rounding past it is a problem."""
+    start, end = span
+    rounded_up = end % 1 == 0 and end - seconds <= 0.5
+    if start >= seconds or (end > seconds + ROUNDING_SECONDS and not rounded_up):
+        problems.add(
+            "past the end of their recording",
+            f"{where}: {start:g} to {end:g} s is past the end of {name} ({seconds:g} s)",
+            "Times count from the start of each file. If the files are already cut to them, "
+            "use --set data.columns.start=''",
+        )
+    return min(end, seconds)
+
+
+def with_cuts(clips: pd.DataFrame) -> pd.DataFrame:
+    """The clips, with `seconds` as the length of each cut in place of its recording's."""
+    clips, problems = clips.astype({"start": float, "end": float}), Problems()
+    cut = clips["start"].notna()
+    if not cut.any():
+        return clips
+    rows = clips.loc[cut, ["where", "path", "start", "end", "seconds"]].to_numpy()
+    clips.loc[cut, "end"] = [
+        clipped_end(where, path, (start, end), seconds, problems)
+        for where, path, start, end, seconds in rows
+    ]
+    problems.raise_if_any("the labels")
+    clips.loc[cut, "seconds"] = (clips["end"] - clips["start"]).round(4)
+    return clips
+
+
+def with_test_windows(clips: pd.DataFrame, window: float, asked: list[str]) -> pd.DataFrame:
+    """Each test recording as a row for each window, and for each that the sample submission asks.
+
+    A recording with no audio has as many as most others.
+    """
+    tests = clips[clips["split"] == "test"]
+    if not window or tests.empty:
+        return clips
+    counts = (tests["seconds"] / window).round().clip(lower=1).astype(int)
+    readable = tests["audio_id"] != ""
+    usual = Counter(counts[readable]).most_common(1) or [(USUAL_SOUNDSCAPE_SECONDS // window, 1)]
+    last: dict[str, int] = {}
+    for name, _, second in (row.rpartition("_") for row in asked):
+        last[name] = max(last.get(name, 1), int(int(second) // window))
+    rows = []
+    for clip, count in zip(
+        tests.to_dict("records"), counts.where(readable, usual[0][0]), strict=True
+    ):
+        name, seconds = stem(posixpath.basename(clip["path"])), clip["seconds"]
+        for number in range(max(int(count), last.get(name, 1))):
+            start, end = number * window, (number + 1) * window
+            row = clip | {"fname": f"{name}_{end:.0f}", "start": start, "end": end, "seconds": 0.0}
+            if start < seconds:
+                row |= {"end": min(end, seconds), "seconds": round(min(end, seconds) - start, 4)}
+            elif clip["audio_id"]:
+                row |= {"audio_id": "", "problem": "past the end of its recording"}
+            rows.append(row)
+    return pd.concat([clips[clips["split"] != "test"], pd.DataFrame(rows)], ignore_index=True)
