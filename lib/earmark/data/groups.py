@@ -91,7 +91,7 @@ def _with_usable_column(dataset: Dataset) -> Dataset:
 
 def _with_found_groups(dataset: Dataset, folds: int) -> Dataset:
     clips = dataset.clips
-    train = clips[clips["split"] == "train"]
+    train = clips[(clips["split"] == "train") & clips["start"].isna()]  # a cut's group is its file
     extras = dataset.extras.reindex(train["path"], fill_value="")
     if not (possible := candidates(train, extras)):
         return dataset
