@@ -1,15 +1,14 @@
-description: The best recipe with Cnn14 and AST beside it. For a GPU; needs the hub extra.
+description: The best recipe with Cnn14 and AST beside it. For a GPU.
 members_from: [best]
 
 members:
   cnn14: &probe
-    notebook: 03_train_transfer
+    notebook: 07_train_probe
     sample_rate: 32000
     trunk: cnn14
     chunk_seconds: 10
-    mode: frozen
-    head: ridge
-    vet_labels: true
+    speeds: [1]
+    speech_trunks: []
   ast:
     <<: *probe
     sample_rate: 16000

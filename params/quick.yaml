@@ -1,10 +1,7 @@
-description: A first strong answer. A linear head on five layers of a frozen YAMNet.
+description: A first strong answer. Linear heads on frozen trunks, chosen to suit the sound.
 
 members:
-  yamnet:
-    notebook: 03_train_transfer
+  yamnet:  # and Whisper, where the clips are speech: its notebooks say which it chose, and why
+    notebook: 07_train_probe
     sample_rate: 16000
     trunk: yamnet
-    mode: frozen
-    head: ridge
-    vet_labels: true

@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from earmark.experiment import Experiment, by_hand, open_experiment
+from earmark.experiment import Experiment, by_hand, open_experiment, own_folder
 from earmark.scoring.members import Member, gather
+from earmark.store.out import PROVENANCE
 from earmark.system import shipped
+from earmark.system.terminal import console
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,31 @@ class Analysis:
 def open_analysis(
     out: str, data: str, names: list[str], folds: list[int], *, notebook: dict[str, Any]
 ) -> Analysis:
-    """The named members, or all that are whole. With no `out` or `data`, two demo members."""
-    if not out and not data:
-        from earmark.standalone import train_demo_members
+    """The named members, or all that share folds.
 
-        out = str(shipped.outputs_folder() / "notebook-analysis")
-        train_demo_members(Path(out))
+    With no `out` or `data`, these are the training notebooks' on their own defaults. Where there
+    are none yet, two small ones are trained.
+    """
+    if not out and not data and not any(own_folder(data).glob(f"members/*/fold*/{PROVENANCE}")):
+        from earmark.runner.run import run
+
+        print(
+            "No notebook has trained a member yet, so two small ones are, on the demo data (once)."
+        )
+        with console.capture():
+            out = str(
+                run(
+                    "sketch",
+                    "demo",
+                    shipped.outputs_folder() / "notebook-analysis",
+                    train_only=True,
+                )
+            )
     experiment = open_experiment(out, data, notebook=notebook)
     results = experiment.out
     if by_hand() and (results / "steps" / "05_ensemble").exists():
         results /= "by-hand"
         print("The runner's results are left as they are. This notebook writes into OUT/by-hand.")
+    if by_hand():
+        print(f"Analysing {experiment.out}. Results are saved in {results}.")
     return Analysis(experiment, gather(experiment.out, experiment.dataset, names, folds), results)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, printable, spell_what_the_locale_lacks
 
 app = typer.Typer(
     help="Labelled audio clips in; a cross-validated ensemble, submissions and notebooks out.",
@@ -83,15 +83,35 @@ def predict(
     audacity: Annotated[
         Path | None, typer.Option(help="Write the timeline as an Audacity label track.")
     ] = None,
+    closed_set: Annotated[
+        bool, typer.Option("--closed-set", help="Label silent and unfamiliar sounds too.")
+    ] = False,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Load members that are pickled Python.")
+    ] = False,
 ) -> None:
     """Tag audio with a finished experiment."""
     from earmark.commands import predict
+    from earmark.runtime import command
 
+    ensemble = predict.load(out, member, trust_code=trust_code)
     if timeline or plot or audacity:
-        settings = {"window": window, "hop": hop, "threshold": threshold}
-        predict.over_time(out, audio, member, settings, csv=csv, plot=plot, audacity=audacity)
+        settings = {"window": window, "hop": hop, "threshold": threshold, "closed_set": closed_set}
+        predict.over_time(ensemble, audio, plot, csv=csv, audacity=audacity, **settings)
     else:
-        predict.whole_clips(out, audio, member, csv)
+        command.whole_clips(ensemble, audio, csv, closed_set)
+
+
+@app.command()
+def export(
+    out: Annotated[Path, typer.Argument(help="A finished experiment.")],
+    folder: Annotated[Path, typer.Argument(help="Where to write the model.")],
+    member: Annotated[str | None, typer.Option(help="Export one member, not the blend.")] = None,
+) -> None:
+    """Write a folder that tags audio without Earmark or a framework."""
+    from earmark.commands.export import export
+
+    export(out, folder, member)
 
 
 @app.command()
@@ -145,11 +165,10 @@ def main() -> None:
     os.environ.setdefault("MPLBACKEND", "agg")
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
+    spell_what_the_locale_lacks()
     try:
         app()
     except (EarmarkError, OSError, MemoryError) as error:
-        from earmark.system.terminal import printable
-
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         text = f"The disk is full. {error}" if full else str(error) or "Out of memory."
         sys.exit(printable(f"Error: {text}"))

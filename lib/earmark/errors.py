@@ -1,6 +1,9 @@
-"""The one error that users are meant to read."""
+"""The one error that users are meant to read, and the wording and printing of messages."""
 
 import difflib
+import io
+import re
+import sys
 from collections.abc import Iterable
 
 
@@ -8,11 +11,23 @@ class EarmarkError(Exception):
     """A problem that the user can fix. The command line prints it without a traceback."""
 
 
+def printable(text: str) -> str:
+    """`text` without control characters, which could drive the terminal."""
+    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
+
+
+def spell_what_the_locale_lacks() -> None:
+    """Print such characters as escapes, where they would otherwise end the program."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+
+
 def nearest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the known word closest to `word`, or lists them all."""
     known = sorted(known)
-    close = difflib.get_close_matches(word, known, n=1, cutoff=0.5)
-    return f"Did you mean {close[0]!r}?" if close else f"Choose from: {some(known, 30)}."
+    folded = {name.casefold(): name for name in known}
+    close = difflib.get_close_matches(word.casefold(), folded, n=1, cutoff=0.5)
+    return f"Did you mean {folded[close[0]]!r}?" if close else f"Choose from: {some(known, 30)}."
 
 
 def some(items: Iterable[object], most: int = 20, separator: str = ", ") -> str:

@@ -1,11 +1,14 @@
 """One member's training on one fold: the clips that it may see, and where its results go."""
 
+import shutil
 import time
-from collections.abc import Mapping
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -15,16 +18,23 @@ from earmark.data.split import Split
 from earmark.errors import EarmarkError
 from earmark.experiment import Experiment, by_hand
 from earmark.parameters import safe_name
+from earmark.runtime.cards import CARD, Card, Network
+from earmark.runtime.odds import combine
+from earmark.runtime.windows import Outputs
 from earmark.scoring import predictions
-from earmark.scoring.metrics import oof_scores
-from earmark.store.out import CHECKPOINT, MODEL_CARD, PROVENANCE, fold_folder, set_aside, table_name
+from earmark.scoring.metrics import headline_score, oof_scores
+from earmark.store.out import PROVENANCE, fold_folder, set_aside, table_name
+from earmark.store.records import pretraining_of
 from earmark.system.files import write_json, write_text
+from earmark.training import loop, reruns, saving
+from earmark.training.batches import Batches
+from earmark.training.frozen import Frozen
 from earmark.training.loop import History
-
-
-class Saveable(Protocol):
-    def save(self, folder: Path) -> dict[str, Any]:
-        """Write the model into the fold's folder, and return how to load it."""
+from earmark.training.model import POOLINGS, Model
+from earmark.training.pretrained import frozen_trunk
+from earmark.training.schedule import Schedule
+from earmark.training.stages import as_stage
+from earmark.trunks.weights import NotFetchedError
 
 
 @dataclass(frozen=True)
@@ -35,6 +45,7 @@ class Fold:
     rate: int
     seed: int
     started: float = field(default_factory=time.monotonic)
+    went_without: dict[str, str] = field(default_factory=dict)  # by trunk, why
 
     @property
     def folder(self) -> Path:
@@ -75,11 +86,6 @@ class Fold:
         dataset = self.experiment.dataset
         return dataset.split(dataset.test[dataset.test["audio_id"] != ""], self.rate)
 
-    @property
-    def priors(self) -> np.ndarray:
-        """The share of training clips in each class."""
-        return self.train.targets.mean(axis=0)
-
     def longest_held_out(self) -> int:
         return int(self.experiment.dataset.train["seconds"].loc[self.held_out.names].argmax())
 
@@ -95,65 +101,183 @@ class Fold:
     def table(self, scores: np.ndarray) -> pd.DataFrame:
         return predictions.table(self.held_out.names, self.classes, scores)
 
-    def scores(self, held_out: Mapping[str, np.ndarray]) -> pd.DataFrame:
-        """A row of scores for each named set of predictions."""
+    def scores(self, held_out: Mapping[str, np.ndarray] | None = None) -> pd.DataFrame:
+        """A row of scores for each named set of predictions, or for those that `finish` saved."""
+        tables = {name: self.table(scores) for name, scores in (held_out or {}).items()}
+        for path in sorted(self.folder.glob("oof*.csv")) if held_out is None else ():
+            tables[path.stem.partition("-")[2] or self.member] = predictions.read(path)
         dataset = self.experiment.dataset
-        return pd.DataFrame({k: oof_scores(dataset, self.table(v)) for k, v in held_out.items()}).T
+        return pd.DataFrame({name: oof_scores(dataset, own) for name, own in tables.items()}).T
 
-    def save_predictions(
-        self, held_out: np.ndarray, test: np.ndarray, pooling: str | None = None
-    ) -> None:
-        """Write both tables. Test clips without audio get the priors."""
-        dataset = self.experiment.dataset
-        priors = np.tile(self.priors, (len(dataset.test), 1))
-        rows = predictions.table(dataset.test.index, self.classes, priors)
-        rows.loc[self.test.names] = predictions.table(self.test.names, self.classes, test)
-        predictions.write(self.folder / table_name("oof", pooling), self.table(held_out))
-        predictions.write(self.folder / table_name("test", pooling), rows)
+    def headline(self, targets: np.ndarray, scores: np.ndarray) -> float:
+        """The experiment's metric, signed so that higher is better."""
+        hard = self.train[:0].relabelled(targets).hard_targets
+        return headline_score(self.experiment.dataset, hard, scores)
+
+    def fit(
+        self,
+        learner: loop.Learner,
+        examples: Batches,
+        schedule: Schedule,
+        *,
+        stage: str = "",
+        **settings: Any,
+    ) -> History:
+        """Train. The runner resumes from a checkpoint; by hand, each call starts over.
+
+        To go on from an earlier call's weights, name the new `stage`. `settings` are `loop.train`'s.
+        """
+        from earmark.display.progress import progress_bar
+
+        if reruns.has_begun(learner, stage):
+            advice = "To go on from the trained ones, give this call a `stage` name of its own."
+            if not by_hand():
+                raise EarmarkError(f"This network was already trained. {advice}")
+            print(f"Starting again from the first weights. {advice}")
+        with reruns.from_the_start(learner, stage, remember=by_hand()):
+            history = loop.train(
+                learner,
+                examples,
+                schedule,
+                seed=self.seed,
+                folder=None if by_hand() else self.folder,
+                stage=stage and safe_name("stage", stage),
+                progress=progress_bar(schedule.steps) if by_hand() else None,
+                **settings,
+            )
+        reruns.mark_trained(learner, history)
+        return history
+
+    def optional_trunk(self, name: str, sample_rate: int) -> Frozen | None:
+        """A trunk to do without if it can't be had. The runner trains again once it can."""
+        try:
+            return frozen_trunk(name, sample_rate)
+        except NotFetchedError as error:
+            self.went_without[name] = str(error)
+            return None
 
     def finish(
         self,
-        held_out: np.ndarray,
-        test: np.ndarray,
+        model: Model | Sequence[Model] | saving.Function | np.ndarray,
+        test: np.ndarray | None = None,
         *,
-        model: Saveable | None = None,
         history: History | None = None,
+        both_poolings: bool = False,
+        weights: Mapping[str, Any] | None = None,
     ) -> Mapping[str, Any]:
-        """Save the fold. Its provenance goes last, and marks it as whole."""
-        self.save_predictions(held_out, test)
-        if model is not None:
-            card = {"sample_rate": self.rate, "priors": self.priors.tolist()}
-            write_json(self.folder / MODEL_CARD, model.save(self.folder) | card)
-        seconds = time.monotonic() - self.started
-        if history is not None:
-            write_text(self.folder / "history.csv", history.table().to_csv(index=False))
-            seconds = max(seconds, history.seconds)
-        record = self.experiment.provenance() | {"seconds": round(seconds, 1), "by_hand": by_hand()}
-        record["resumed_at"] = history.resumed_at if history else []
-        write_json(self.folder / PROVENANCE, record)
-        if by_hand():
-            (self.folder / CHECKPOINT).unlink(missing_ok=True)
+        """Score the held-out and test clips, and save the fold. Gives its record.
+
+        `model` is a `Model`, several that share the vote, or a function from a list of clips'
+        samples to their probabilities. For a member that `predict` needn't run, give the held-out
+        and the `test` probabilities instead. `weights` are modules to keep in their framework's
+        own form too, by folder.
+        """
+        record = self.experiment.provenance()
+        with self._new_folder() as folder:
+            if isinstance(model, np.ndarray):
+                self._write_tables(folder, model, np.asarray(test))
+            elif callable(model):
+                self._save_function(folder, model)
+            else:
+                models = [model] if isinstance(model, Model) else list(model)
+                if history and by_hand():
+                    stages = [stage for own in models for stage in own.stages]
+                    reruns.require_trained(
+                        (v for stage in stages for v in stage.variables), history
+                    )
+                self._save_models(folder, models, both_poolings)
+            for name, module in (weights or {}).items():
+                as_stage(module).save_weights(folder / name)
+            seconds = time.monotonic() - self.started
+            if history is not None:
+                write_text(folder / "history.csv", history.table().to_csv(index=False))
+                seconds = max(seconds, history.seconds)
+            record |= {"seconds": round(seconds, 1), "by_hand": by_hand()}
+            record["resumed_at"] = history.resumed_at if history else []
+            record |= pretraining_of(record["parameters"].get("weights"))
+            record |= {"went_without": sorted(self.went_without)} if self.went_without else {}
+            write_json(folder / PROVENANCE, record)  # last: it marks the fold as whole
+        print(
+            f"Saved in {self.folder if by_hand() else self.folder.relative_to(self.experiment.out)}"
+        )
         return record
+
+    @contextmanager
+    def _new_folder(self) -> Iterator[Path]:
+        """By hand, an earlier training stays in place until this one is whole, then moves aside."""
+        out = self.experiment.out
+        if not by_hand():
+            yield self.folder
+            return
+        scratch = self.folder.with_name(f".{uuid.uuid4().hex[:12]}.partial")
+        scratch.mkdir(parents=True)
+        try:
+            yield scratch
+            if self.folder.exists():
+                print(f"The earlier training of this fold is kept in {set_aside(out, self.folder)}")
+            for part in ("oof", "test"):
+                (self.folder.parent / table_name(part, None)).unlink(missing_ok=True)
+            scratch.rename(self.folder)
+        finally:
+            shutil.rmtree(scratch, ignore_errors=True)
+            if not any(self.folder.parent.iterdir()):
+                self.folder.parent.rmdir()
+
+    def _save_models(self, folder: Path, models: list[Model], both_poolings: bool) -> None:
+        held_out, test = (
+            [m.summarised(part) for m in models] for part in (self.held_out, self.test)
+        )
+
+        def joined(results: list[Outputs], how: str | None) -> np.ndarray:
+            own = [result[how or m.pooling] for m, result in zip(models, results, strict=True)]
+            powers = [model.power for model in models]
+            return own[0] if powers == [1] else combine(own, powers, multilabel=self.multilabel)
+
+        for how in (None, *POOLINGS * both_poolings):
+            self._write_tables(folder, joined(held_out, how), joined(test, how), how)
+        networks = []
+        for number, (model, own) in enumerate(zip(models, held_out, strict=True), 1):
+            path = folder / ("model.onnx" if len(models) == 1 else f"model-{number}.onnx")
+            network = saving.save_model(model, self.train, path, self.experiment.out / "trunks")
+            if "embedding" in own:
+                network = saving.with_familiarity(network, model, self.train, own["embedding"])
+            networks.append(network)
+        self._write_card(folder, networks, joined(held_out, None))
+
+    def _save_function(self, folder: Path, predict: saving.Function) -> None:
+        held_out, test = (saving.apply(predict, part) for part in (self.held_out, self.test))
+        self._write_tables(folder, held_out, test)
+        network = saving.save_function(predict, self.train, folder / "model.pkl")
+        self._write_card(folder, [network], held_out)
+
+    def _write_card(self, folder: Path, networks: list[Network], held_out: np.ndarray) -> None:
+        card = Card(self.classes, self.multilabel, networks)
+        saving.require_agreement(card, self.held_out, held_out)
+        write_text(folder / CARD, card.text(folder))
+
+    def _write_tables(
+        self, folder: Path, held_out: np.ndarray, test: np.ndarray, pooling: str | None = None
+    ) -> None:
+        """Test clips without audio get the share of training clips in each class."""
+        names = self.experiment.dataset.test.index
+        priors = np.tile(self.train.targets.mean(axis=0), (len(names), 1))
+        rows = predictions.table(names, self.classes, priors)
+        rows.loc[self.test.names] = predictions.table(self.test.names, self.classes, test)
+        predictions.write(folder / table_name("oof", pooling), self.table(held_out))
+        predictions.write(folder / table_name("test", pooling), rows)
 
 
 def open_fold(
     experiment: Experiment, *, member: str, fold: int, sample_rate: int, seed: int
 ) -> Fold:
-    """Begin a fold. By hand, this never touches the runner's work, and keeps earlier attempts."""
+    """Begin a fold. By hand, this never touches the runner's work."""
     if fold not in experiment.dataset.folds:
         raise EarmarkError(f"There is no fold {fold}: the folds are {experiment.dataset.folds}.")
     member = safe_name("member", member)
     if by_hand() and experiment.is_runners:
         member += "-by-hand"
         print(f"The runner's results are left as they are. This training is saved as {member}.")
-    opened = Fold(experiment, member, fold, sample_rate, seed=(seed * 1009 + fold) % 2**32)
-    if by_hand() and opened.folder.exists() and any(opened.folder.iterdir()):
-        kept = set_aside(experiment.out, opened.folder).relative_to(experiment.out)
-        for table in opened.folder.parent.glob("*.csv"):
-            table.unlink()
-        print(f"The earlier training of this fold was moved to {kept}.")
-    opened.folder.mkdir(parents=True, exist_ok=True)
-    return opened
+    return Fold(experiment, member, fold, sample_rate, seed=(seed * 1009 + fold) % 2**32)
 
 
 def validation_slice(train: Split, share: float) -> tuple[Split, Split | None]:

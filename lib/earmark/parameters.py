@@ -1,6 +1,9 @@
-"""Types for a notebook's parameters. Recipes are checked against these annotations."""
+"""A notebook's parameters and their types. Recipes are checked against these annotations."""
 
+import ast
 import re
+import typing
+from dataclasses import dataclass
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -20,6 +23,8 @@ SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
 
 def checked(key: str, value: Any, kind: Any) -> Any:
     """`value` as the type `kind`, or an error that names `key`."""
+    if kind is Any:
+        return value
     try:
         result = TypeAdapter(kind).validate_python(value)
     except ValidationError as error:
@@ -53,11 +58,33 @@ def safe_name(key: str, name: object) -> str:
     return name
 
 
-def parameters_in(namespace: dict[str, Any]) -> dict[str, Any]:
-    """A running notebook's parameters: its annotated names, checked, or else its plain values."""
-    if kinds := namespace.get("__annotations__"):
-        values = {name: checked(name, namespace[name], kind) for name, kind in kinds.items()}
-        namespace.update(values)
-        return values
-    plain = (bool, int, float, str, type(None))
-    return {k: v for k, v in namespace.items() if isinstance(v, plain) and not k.startswith("_")}
+@dataclass(frozen=True)
+class Parameter:
+    default: Any
+    kind: Any
+    comment: str
+    annotated: bool
+
+
+def declared(source: str) -> dict[str, Parameter]:
+    """The parameters in a cell. One without an annotation has its default's type.
+
+    Raises ValueError or SyntaxError unless every value is a literal.
+    """
+    found, lines = {}, source.splitlines()
+    for node in ast.parse(source).body:
+        if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
+            continue
+        default = ast.literal_eval(node.value)
+        kind: Any = Any if default is None else type(default)
+        if isinstance(node, ast.AnnAssign):
+            try:  # the user's own notebook
+                kind = eval(ast.unparse(node.annotation), vars(typing) | globals())
+            except NameError:
+                kind = Any
+        target = node.target if isinstance(node, ast.AnnAssign) else node.targets[0]
+        comment = lines[(node.end_lineno or 1) - 1].partition("  # ")[2]
+        found[ast.unparse(target)] = Parameter(
+            default, kind, comment, isinstance(node, ast.AnnAssign)
+        )
+    return found

@@ -7,11 +7,11 @@ from pathlib import Path
 from earmark.data.dataset import is_clip_table
 from earmark.data.findings import remarks, summary
 from earmark.data.reading import read_dataset, read_layout
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, printable
 from earmark.runner.progress import decoding_bar
 from earmark.runner.recipe import data_settings
 from earmark.runtime.listing import is_experiment
-from earmark.system.terminal import console, print_facts, printable
+from earmark.system.terminal import console, print_facts
 
 
 def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:

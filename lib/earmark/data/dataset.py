@@ -184,7 +184,8 @@ class Dataset:
         names = [name for name in self.__dataclass_fields__ if name not in ("clips", "extras")]
         facts = {name: getattr(self, name) for name in names} | {"events": self.events is not None}
         facts["root"] = os.path.relpath(self.root.resolve(), out.resolve())
-        write_json(out / EXPERIMENT_MARKER, {"format": FORMAT} | facts)
+        derived = {"fingerprint": self.fingerprint, "folds": self.folds}  # for `predict`
+        write_json(out / EXPERIMENT_MARKER, {"format": FORMAT} | facts | derived)
         self.write_clips(out / "clips.csv")
         if self.events is not None:
             write_text(out / ANNOTATIONS, self.events.to_csv(index=False, lineterminator="\n"))
@@ -196,6 +197,7 @@ class Dataset:
             raise EarmarkError(f"{out} is not an experiment: it has no {EXPERIMENT_MARKER}.")
         if facts.pop("format") > FORMAT:
             raise EarmarkError(f"{out} was written by a newer Earmark. Upgrade to open it.")
+        facts = {k: v for k, v in facts.items() if k not in ("fingerprint", "folds")}
         facts["root"] = (out / facts["root"]).resolve()
         has_events = facts.pop("events", False)
         events = _read_csv(out / ANNOTATIONS, EVENT_COLUMNS) if has_events else None

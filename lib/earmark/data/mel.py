@@ -1,79 +1,74 @@
-"""Mel magnitudes as kapre computes them, sooner on a CPU, and cached."""
+"""The mel spectrogram: in NumPy, and as the two matrices that put it into a graph."""
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
-from itertools import product
 
-import librosa
 import numpy as np
-import scipy.fft
-import scipy.sparse
 from numpy.lib.stride_tricks import sliding_window_view
-
-from earmark.data.split import Split
-from earmark.data.waves import Wave
-from earmark.system import hardware
-from earmark.system.files import code_digest, digest
 
 FRAMES_AT_ONCE = 250  # few enough to stay in the CPU's cache
 
 
+def hann(length: int) -> np.ndarray:
+    """The periodic window."""
+    return np.hanning(length + 1)[:-1].astype(np.float32)
+
+
+def fourier_kernel(window: np.ndarray, n_fft: int) -> np.ndarray:
+    """(2 * bins, len(window)): filters whose outputs are a frame's real, then imaginary parts."""
+    spectra = np.fft.rfft(np.diag(window.astype(float)), n_fft).T
+    return np.vstack([spectra.real, spectra.imag]).astype(np.float32)
+
+
+def triangles(bins: np.ndarray, edges: np.ndarray) -> np.ndarray:
+    """(bins, bands): each band rises from one edge to 1 at the next, and falls to the third."""
+    return np.stack(
+        [np.interp(bins, edges[n : n + 3], [0, 1, 0]) for n in range(len(edges) - 2)], 1
+    )
+
+
 @dataclass(frozen=True)
 class Mel:
-    """The front end's settings: a Hann window of `n_fft`, and bands up to half the rate."""
+    """A Hann window of `n_fft`, and librosa's default bands from `low` to `high` hertz."""
 
     sample_rate: int
     n_fft: int
     hop: int
     bands: int
+    low: float = 0.0
+    high: float | None = None  # half the rate
 
-    def frames(self, samples: int) -> int:
-        return -(-samples // self.hop)
-
-    def of_batch(self, waves: np.ndarray) -> np.ndarray:
-        """(clips, samples) to (clips, frames, bands), padded as by kapre's `pad_end`."""
-        window, bank = _constants(self)
-        count = self.frames(waves.shape[1])
-        result = np.empty((len(waves), count, self.bands), np.float32)
-        padded = np.pad(waves, ((0, 0), (0, self.n_fft)))
-        frames = sliding_window_view(padded, self.n_fft, axis=1)[:, :: self.hop][:, :count]
-        clips = max(FRAMES_AT_ONCE // max(count, 1), 1)
-
-        def fill(part: tuple[slice, slice]) -> None:
-            spectra = np.abs(scipy.fft.rfft(frames[part] * window))
-            mel = bank @ spectra.reshape(-1, spectra.shape[-1]).T
-            result[part] = mel.T.reshape(result[part].shape)
-
-        corners = product(range(0, len(waves), clips), range(0, count, FRAMES_AT_ONCE))
-        list(
-            _workers().map(fill, [np.s_[c : c + clips, f : f + FRAMES_AT_ONCE] for c, f in corners])
+    @property
+    def edges(self) -> np.ndarray:
+        """Even steps on Slaney's scale, which is linear up to 1 kHz and logarithmic above."""
+        ends, step = (
+            np.array([self.low, self.high or self.sample_rate / 2]) / 1000,
+            np.log(6.4) / 1.8,
         )
-        return result
+        first, last = np.minimum(ends, 1) + np.log(np.maximum(ends, 1)) / step
+        mels = np.linspace(first, last, self.bands + 2)
+        return 1000 * np.where(mels < 1, mels, np.exp(step * (mels - 1)))
+
+    @property
+    def centres(self) -> np.ndarray:
+        return self.edges[1:-1]
+
+    @property
+    def bank(self) -> np.ndarray:
+        """(bins, bands), each band of unit area."""
+        return _bank(self)
 
     def of(self, samples: np.ndarray) -> np.ndarray:
-        return self.of_batch(samples[None])[0]
+        """(frames, bands) magnitudes, with the end padded as by kapre's `pad_end`."""
+        from scipy.fft import rfft  # faster than NumPy's, and not needed to predict
 
-    def of_clip(self, split: Split, row: int) -> np.ndarray:
-        """The cached magnitudes of a whole, peak-normalised clip."""
-        return split.derived(_kind(self), self.of_wave, row)
-
-    def of_wave(self, wave: Wave) -> np.ndarray:
-        return self.of(wave.normalised())
-
-
-@cache
-def _workers() -> ThreadPoolExecutor:
-    return ThreadPoolExecutor(hardware.threads())
+        count, window = -(-len(samples) // self.hop), hann(self.n_fft)
+        frames = sliding_window_view(np.pad(samples, (0, self.n_fft)), self.n_fft)[:: self.hop]
+        parts = np.array_split(frames[:count], count // FRAMES_AT_ONCE + 1)
+        return np.vstack([np.abs(rfft(part * window)) @ self.bank for part in parts])
 
 
 @cache
-def _constants(mel: Mel) -> tuple[np.ndarray, scipy.sparse.csr_array]:
-    window = np.hanning(mel.n_fft + 1)[:-1].astype(np.float32)
-    bank = librosa.filters.mel(sr=mel.sample_rate, n_fft=mel.n_fft, n_mels=mel.bands)
-    return window, scipy.sparse.csr_array(bank)
-
-
-@cache
-def _kind(mel: Mel) -> str:
-    return f"mel-{digest(asdict(mel), code_digest(__file__))}"
+def _bank(mel: Mel) -> np.ndarray:
+    bins, edges = np.fft.rfftfreq(mel.n_fft, 1 / mel.sample_rate), mel.edges
+    return (triangles(bins, edges) * 2 / (edges[2:] - edges[:-2])).astype(np.float32)

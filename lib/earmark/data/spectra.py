@@ -8,6 +8,7 @@ import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.runtime.decode import UnreadableAudioError, blocks
+from earmark.runtime.waves import downmixed
 from earmark.runtime.windows import loud
 
 LOWEST, HIGHEST = 20, 192_000  # hertz
@@ -50,7 +51,7 @@ def _shares(path: Path, edges: np.ndarray) -> np.ndarray:
     """Each band's part of the energy in the louder frames of a file's first block."""
     block = None
     with suppress(UnreadableAudioError, OSError):
-        block = next(blocks(path), None)
+        block = next(downmixed(blocks(path), "robust"), None)
     if block is None:
         return np.zeros(len(edges) - 1)
     length = 2 ** round(np.log2(block.rate / 8))

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from earmark.data.cache import entry_path
-from earmark.data.waves import DECODER, hear, keep, wave_kind
+from earmark.data.decoded import DECODER, decode_clip, wave_kind
 from earmark.errors import EarmarkError
-from earmark.runtime.decode import UnreadableAudioError, blocks, stated_seconds
-from earmark.system.files import cache_folder, digest, read_json, write_json
+from earmark.runtime.decode import UnreadableAudioError, stated_seconds
+from earmark.system.files import cache_folder, cache_path, digest, read_json, write_json
 from earmark.system.processes import spread
 
 Facts = dict[str, Any]
@@ -27,23 +27,28 @@ def survey(
 ) -> list[Facts]:
     """Facts for each path, decoding only files that are new, changed, or lack a rate's cache.
 
-    `problem` is "" for a sound file, and otherwise "silent", "empty" or "unreadable: why".
+    `problem` is "" for a sound file, and otherwise "silent", "damaged: why", "empty" or
+    "unreadable: why".
     """
-    name = digest(str(root.resolve()), DECODER)
-    index_path = cache_folder() / "surveys" / f"{name}.json"
+    name = digest(str(root.resolve()), DECODER, level)
+    index_path = cache_path("surveys", f"{name}.json")
     index = read_json(index_path)
-    stamps = {path: _stamp(root / path) for path in paths}
+    stamps = {path: file_stamp(root / path) for path in paths}
     wanted: dict[str, list[int]] = {}
     for path, stamp in stamps.items():
         if index.get(path, {}).get("stamp") != stamp:
             index.pop(path, None)
             wanted[path] = list(rates)
         elif audio_id := index[path]["audio_id"]:
-            lacking = [rate for rate in rates if not entry_path(wave_kind(rate), audio_id).exists()]
+            lacking = [
+                rate for rate in rates if not entry_path(wave_kind(rate, level), audio_id).exists()
+            ]
             wanted |= {path: lacking} if lacking else {}
     if wanted:
         _require_space(root, wanted, {path: stamps[path][0] for path in wanted})
-        results = spread(_listen, [(root / path, lacking) for path, lacking in wanted.items()])
+        results = spread(
+            _inspect, [(root / path, lacking, level) for path, lacking in wanted.items()]
+        )
         try:
             for done, (path, facts) in enumerate(zip(wanted, results, strict=True), 1):
                 index[path] = facts | {"stamp": stamps[path]}
@@ -55,23 +60,18 @@ def survey(
     return [{k: v for k, v in index[path].items() if k != "stamp"} for path in paths]
 
 
-def _stamp(path: Path) -> list[int]:
+def file_stamp(path: Path) -> list[int]:
     """The change time catches an edit that keeps the size and restores the modification time."""
     facts = path.stat() if path.exists() else path.lstat()
     return [facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
 
 
-def _listen(path: Path, rates: Sequence[int]) -> Facts:
+def _inspect(path: Path, rates: Sequence[int], level: str) -> Facts:
     try:
-        heard = hear(blocks(path, bounded=True), rates)
+        return decode_clip(path, rates, level) or NOTHING | {"problem": "empty"}
     except UnreadableAudioError as error:
         empty = path.exists() and not path.stat().st_size
         return NOTHING | {"problem": "empty" if empty else f"unreadable: {error}"}
-    if heard is None:
-        return NOTHING | {"problem": "empty"}
-    keep(heard)
-    facts = {name: getattr(heard, name) for name in NOTHING}
-    return facts | {"seconds": round(heard.seconds, 4), "problem": "silent" * heard.silent}
 
 
 def _require_space(root: Path, wanted: dict[str, list[int]], sizes: dict[str, int]) -> None:

@@ -5,8 +5,8 @@ from pathlib import Path
 import numpy as np
 
 from earmark.data.split import Split
-from earmark.data.waves import Wave
 from earmark.runtime import windows
+from earmark.runtime.waves import Wave
 from earmark.system.files import code_digest
 
 

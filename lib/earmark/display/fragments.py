@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from earmark.data.waves import Wave
+from earmark.runtime.waves import Wave
 from earmark.system.terminal import presentable
 
 EXCERPT_SECONDS = 3

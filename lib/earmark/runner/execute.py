@@ -7,6 +7,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
+from earmark.errors import printable
 from earmark.runner.keys import training_key
 from earmark.runner.notebook_file import read_notebook
 from earmark.runner.preload import THREAD_VARIABLES, kernel_environment
@@ -16,7 +17,7 @@ from earmark.store.out import CHECKPOINT, PROGRESS, PROVENANCE, STEP_VARIABLE
 from earmark.system import hardware
 from earmark.system.files import write_text
 from earmark.system.forkserver import ForkServer, WorkerDiedError
-from earmark.system.terminal import console, printable
+from earmark.system.terminal import console
 
 
 def execute(
@@ -45,7 +46,7 @@ def execute(
                 step.mark("failed", cell=failure.cell, cause=failure.cause)
                 return failure
             scraps = [
-                step.folder / CHECKPOINT,
+                *step.folder.glob(CHECKPOINT.replace(".", "*.")),
                 step.folder / PROGRESS,
                 *step.folder.glob(".*.partial*"),
             ]

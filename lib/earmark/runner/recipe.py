@@ -16,12 +16,14 @@ from ruamel.yaml import YAML, YAMLError
 from earmark.data.ingest.tables import read_text
 from earmark.data.options import DataOptions, Settings
 from earmark.errors import EarmarkError, nearest
+from earmark.migration.recipes import upgraded_member
 from earmark.parameters import Amount, Index, Rate, checked, explain, safe_name
 from earmark.runner.notebook_file import NotebookFile, read_notebook
 from earmark.scoring.formulas import metric_name
 from earmark.system import shipped
+from earmark.trunks.weights import is_graph
 
-FORMAT = 1
+FORMAT = 2
 FROM_RUNNER = ("out", "data", "member", "fold", "sample_rate", "seed")
 PATH_KEYS = ("source", "weights", "corrections", "exclusions")
 MEMBER_KEYS = ("notebook", "sample_rate", "pretrain")
@@ -115,9 +117,10 @@ def load_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
     """The recipe in a file or of a shipped name, with `KEY=VALUE` changes."""
     path = shipped.find("params", name)
     tree = _read_tree(path, ())
-    _top(tree)
+    _upgrade(tree)
     for change in changes:
         _apply(tree, change, path.parent)
+    _upgrade(tree)
     top = _top(tree)
     for key in ("corrections", "exclusions"):
         setattr(top.data, key, _near(getattr(top.data, key), path.parent))
@@ -132,6 +135,12 @@ def load_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
     for name, blend in blends.items():
         _require_known(f"blends.{name}.weights.", blend.weights, top.members)
     return Recipe(path, top, members, blends or {"fitted": BlendSpec(fitted=True)})
+
+
+def _upgrade(tree: Tree) -> None:
+    members = _top(tree).members
+    tree["members"] = {name: own and upgraded_member(own) for name, own in members.items()}
+    tree["format"] = FORMAT
 
 
 def data_settings(changes: Sequence[str]) -> RecipeSettings:
@@ -215,7 +224,9 @@ def _member(where: str, given: Tree, near: Path) -> MemberSpec:
         key for key, value in chosen.items() if isinstance(value, str)
     }:
         chosen[key] = (
-            _near(chosen[key], near) if "/" in chosen[key] or key == "weights" else chosen[key]
+            _near(chosen[key], near)
+            if "/" in chosen[key] or is_graph(chosen[key]) or key == "weights"
+            else chosen[key]
         )
     rates = _listed(given.get("sample_rate", notebook.parameters["sample_rate"].default))
     rates = [checked(f"{where}.sample_rate", rate, Rate) for rate in rates or [None]]

@@ -28,6 +28,12 @@ class Failure:
         ):
             advice = "Use fewer --jobs or a smaller batch_size, and run again."
             return cls(cell, f"Most likely out of memory ({detail}). {advice}")
+        if kind in ("ImportError", "ModuleNotFoundError") and "earmark" in text:
+            return cls(
+                cell,
+                f"{detail}. This notebook seems to be from an earlier Earmark. `earmark init NEW` "
+                "writes today's, and CHANGELOG.md says how to move your changes into them.",
+            )
         return cls(cell, message if kind == "EarmarkError" else f"{kind}: {detail}")
 
 

@@ -11,7 +11,7 @@ from earmark.data.ingest.layout import Layout
 from earmark.data.options import DataOptions
 from earmark.data.published import data_name
 from earmark.data.reading import as_source, read_dataset, read_layout
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, printable
 from earmark.runner import keys, pools, reuse
 from earmark.runner.cluster import connect
 from earmark.runner.dispatch import run_steps
@@ -21,13 +21,13 @@ from earmark.runner.progress import decoding_bar
 from earmark.runner.recipe import Recipe, load_recipe
 from earmark.runner.reporting import reporting
 from earmark.runner.step import Failure, Step
-from earmark.runner.trunk_check import weight_fingerprints
+from earmark.runner.trunk_check import reopen_what_went_without, weight_fingerprints, went_without
 from earmark.scoring.leaderboard import caption, leaderboard
 from earmark.store.edits import keep_edits, record_written
 from earmark.store.out import RECIPE, claimed, require_usable
 from earmark.system.files import write_text
 from earmark.system.forkserver import ForkServer
-from earmark.system.terminal import console, print_facts, print_table, printable
+from earmark.system.terminal import console, print_facts, print_table
 
 
 def sweep(
@@ -65,6 +65,7 @@ def sweep(
             _print_plan(planned)
             return out
         print_facts(summary(dataset))
+        reopen_what_went_without(planned.steps)
         tables = [out / RECIPE, out / "clips.csv"]
         moved = [*keep_edits(out, tables), *reuse.reconcile(planned)]
         for line in [*remarks(dataset), *planned.notes, *moved]:
@@ -81,6 +82,11 @@ def sweep(
                 raise EarmarkError(_failure_text(failures, shown))
     if (out / "metrics.json").exists():
         print_table(leaderboard(out), caption(out))
+    for name in went_without(planned.steps):
+        console.print(
+            f"This run went without {name}, which couldn't be downloaded. The same command will "
+            "use it once it can be, or once it is in the folder that EARMARK_WEIGHTS names."
+        )
     places = {
         "report": "report/index.html",
         "notebooks": "notebooks",

@@ -1,53 +1,80 @@
 """Making sure that every pretrained trunk can be had and loaded, before anything trains."""
 
+from contextlib import suppress
 from typing import Any
 
-from earmark.runner.recipe import Recipe
-from earmark.system.files import cache_folder, digest, write_text
+from earmark.errors import EarmarkError
+from earmark.runner.recipe import MemberSpec, Recipe
+from earmark.runner.step import STAMP, Step
+from earmark.store.out import PROVENANCE
+from earmark.system.files import cache_path, digest, read_json, write_text
 from earmark.system.processes import helpers
-from earmark.transfer import weights
+from earmark.trunks import weights
 
-TRUNK_KEYS = ("trunk", "mode", "head", "weights", "widths", "chunk_seconds")
+TRUNK_KEYS = ("trunk", "weights", "chunk_seconds")
 
 
 def weight_fingerprints(recipe: Recipe, *, fetch: bool) -> dict[str, str]:
     """By member. Without `fetch`, nothing is downloaded, and missing weights are no error."""
     fingerprints = {}
     for name, spec in recipe.members.items():
-        settings, found = spec.settings, None
-        if not set(TRUNK_KEYS) <= set(settings):
-            continue
-        if settings["mode"] != "scratch" and not spec.pretrain:
-            try:
-                found = weights.locate(settings["trunk"], settings["weights"], fetch=fetch)
-                fingerprints[name] = found.fingerprint()
-            except weights.NotFetchedError:
-                if fetch:
-                    raise
+        if set(TRUNK_KEYS) <= set(spec.settings):
+            with suppress(() if fetch else weights.NotFetchedError):  # type: ignore[arg-type]
+                fingerprints[name] = _fingerprint(spec, fetch)
+    return {name: fingerprint for name, fingerprint in fingerprints.items() if fingerprint}
+
+
+def _fingerprint(spec: MemberSpec, fetch: bool) -> str:
+    trunk, given = spec.settings["trunk"], spec.settings["weights"]
+    if spec.settings.get("mode") == "scratch" or spec.pretrain:
         for rate in spec.rates:
-            weights.require_fit(
-                settings["trunk"],
-                found,
-                mode=settings["mode"],
-                head=settings["head"],
-                sample_rate=rate,
-            )
-        if found and fetch:
-            chosen = {key: settings[key] for key in TRUNK_KEYS} | {"sample_rate": spec.rates[0]}
-            _load_once(chosen, fingerprints[name])
-    return fingerprints
+            weights.require_rate(trunk, None, rate)
+        return ""
+    if trunk == "vgg" and "mode" in spec.settings:  # the network in the notebook's own cells
+        return weights.own_weights(given).fingerprint()
+    found = weights.locate(trunk, given, fetch=fetch)
+    for rate in spec.rates:
+        weights.require_rate(trunk, found, rate)
+    if fetch:
+        _load_once({key: spec.settings[key] for key in TRUNK_KEYS}, spec, found.fingerprint())
+    extra = [weights.local_folder(name) for name in spec.settings.get("speech_trunks", [])]
+    return digest(found.fingerprint(), [weights.Weights(f, "").fingerprint() for f in extra if f])
 
 
-def _load_once(settings: dict[str, Any], fingerprint: str) -> None:
+def _load_once(settings: dict[str, Any], spec: MemberSpec, fingerprint: str) -> None:
     """Try the weights in another process, which keeps PyTorch out of the runner."""
-    marker = cache_folder() / "surveys" / f"trunk-{digest(settings, fingerprint)}"
+    rate = None if "mode" in spec.settings else spec.rates[0]
+    marker = cache_path("surveys", f"trunk-{digest(settings, rate, fingerprint)}")
     if not marker.exists():
         with helpers(1) as process:
-            process.submit(_load, settings).result()
+            process.submit(_load, settings, rate).result()
         write_text(marker, "")
 
 
-def _load(settings: dict[str, Any]) -> None:
-    from earmark.transfer.trunks import open_trunk
+def _load(settings: dict[str, Any], probe_rate: int | None) -> None:
+    if probe_rate:
+        from earmark.training.pretrained import frozen_trunk
 
-    open_trunk(settings.pop("trunk"), **settings)
+        frozen_trunk(settings.pop("trunk"), probe_rate, **settings)
+    else:
+        from earmark.trunks.loading import open_trunk
+
+        open_trunk(settings.pop("trunk"), **settings)
+
+
+def went_without(steps: list[Step]) -> dict[str, list[Step]]:
+    """By trunk, the finished trainings that would have tried it, had it been there."""
+    found: dict[str, list[Step]] = {}
+    for step in steps:
+        for name in read_json(step.folder / PROVENANCE).get("went_without", []):
+            found.setdefault(name, []).append(step)
+    return found
+
+
+def reopen_what_went_without(steps: list[Step]) -> None:
+    """A training that lacked a trunk is no longer done once that trunk can be had."""
+    for name, own in went_without(steps).items():
+        with suppress(EarmarkError):
+            weights.locate(name)
+            for step in own:
+                (step.folder / STAMP).unlink(missing_ok=True)

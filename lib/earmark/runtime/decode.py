@@ -1,6 +1,7 @@
-"""Audio files to mono float32 samples, through FFmpeg."""
+"""Audio files and arrays to blocks of float32 samples. Files go through FFmpeg."""
 
 import math
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -14,6 +15,10 @@ BLOCK_SAMPLES = 2**20
 MAX_CLIP_HOURS = 4
 
 
+class UnreadableAudioError(EarmarkError):
+    """The file holds no audio that FFmpeg can decode."""
+
+
 class ClipTooLongError(EarmarkError):
     """The recording is past the limit for one clip."""
 
@@ -21,21 +26,37 @@ class ClipTooLongError(EarmarkError):
         return f"{self.args[0]} is longer than the limit of {MAX_CLIP_HOURS} hours. Cut it up."
 
 
-class UnreadableAudioError(EarmarkError):
-    """The file holds no audio that FFmpeg can decode."""
-
-
 class Block(NamedTuple):
-    """A stretch of a recording, with facts about the file that it came from."""
+    """A stretch of a recording, as (time, channels). All blocks of one file have one rate."""
 
     samples: np.ndarray
     rate: int
-    channels: int
     codec: str
 
 
-def _open(path: Path) -> av.container.InputContainer:
-    return av.open(f"file:{path.absolute()}")
+def _has_stale_header(path: Path) -> bool:
+    """Whether a WAV's samples go on past their stated end, as when a recorder lost power."""
+    with path.open("rb") as file:
+        if file.read(12)[::8] != b"RW":
+            return False
+        while len(head := file.read(8)) == 8:
+            name, size = struct.unpack("<4sI", head)
+            file.seek(size, 1)
+            if name == b"data":
+                after = file.read(9).removeprefix(b"\0")
+                is_tag = after[:3] in (b"ID3", b"TAG") or (
+                    after[:4].rstrip().replace(b"_", b"").isalnum()
+                    and int.from_bytes(after[4:8], "little")
+                    <= path.stat().st_size - file.tell() + 1
+                )
+                return len(after) >= 8 and not is_tag
+            file.seek(size % 2, 1)
+    return False
+
+
+def _open(path: Path, *, to_the_end: bool = False) -> av.container.InputContainer:
+    wav = {"max_size": str(2**17), "ignore_length": str(int(to_the_end))}
+    return av.open(f"file:{path.absolute()}", container_options=wav)
 
 
 def stated_seconds(path: Path) -> float:
@@ -47,41 +68,96 @@ def stated_seconds(path: Path) -> float:
         return 0.0
 
 
-def blocks(path: Path, *, bounded: bool = False) -> Iterator[Block]:
-    """Decode a file piece by piece. `bounded` refuses one that is too long to be a clip."""
-    limit = MAX_CLIP_HOURS * 3600 if bounded else math.inf
+def blocks(path: Path, *, bounded: bool = False, damage: set[str] | None = None) -> Iterator[Block]:
+    """All of a file that decodes. `bounded` refuses one that is too long to be a clip.
+
+    What is wrong with a file that still gave sound is added to `damage`.
+    """
+    limit, seconds = MAX_CLIP_HOURS * 3600 if bounded else math.inf, 0.0
+    damage = set() if damage is None else damage
     try:
-        with _open(path) as container:
+        if stale := _has_stale_header(path):
+            damage.add("its header states too short a length")
+        with _open(path, to_the_end=stale) as container:
             if not container.streams.audio:
                 raise UnreadableAudioError("it has no audio stream")
-            stream = container.streams.audio[0]
             if container.format.name != "mp3" and (container.duration or 0) / av.time_base > limit:
                 raise ClipTooLongError(path)
-            queue = av.AudioFifo()
-            for frame in container.decode(stream):
-                frame.pts = None
-                queue.write(frame)
-                if queue.samples >= BLOCK_SAMPLES:
-                    if queue.samples_written > limit * frame.sample_rate:
-                        raise ClipTooLongError(path)
-                    yield _drain(queue, stream.codec_context.codec.canonical_name)
-            if queue.samples:
-                yield _drain(queue, stream.codec_context.codec.canonical_name)
-    except (av.FFmpegError, ValueError) as error:
+            codec, rate = container.streams.audio[0].codec_context.codec.canonical_name, 0
+            for frame in _joined(_frames(container, damage)):
+                rate = rate or frame.sample_rate
+                if frame.sample_rate != rate:
+                    damage.add("its sampling rate changes")
+                if (seconds := seconds + frame.samples / frame.sample_rate) > limit:
+                    raise ClipTooLongError(path)
+                yield Block(_floats(frame, rate), rate, codec)
+    except (av.FFmpegError, OSError, ValueError) as error:
         raise UnreadableAudioError(getattr(error, "strerror", None) or str(error)) from error
+    if damage and not seconds:
+        raise UnreadableAudioError("none of it decodes")
 
 
-def _drain(queue: av.AudioFifo, codec: str) -> Block:
-    frame = queue.read()
-    assert frame is not None
+def _frames(container: av.container.InputContainer, damage: set[str]) -> Iterator[av.AudioFrame]:
+    """Packet by packet, as the ffmpeg command does. Silence keeps a bad packet's place in time."""
+    stream, last = container.streams.audio[0], None
+    try:
+        for packet in container.demux(stream):
+            try:
+                for last in packet.decode():
+                    yield last
+            except av.FFmpegError:
+                damage.add("part of it doesn't decode")
+                seconds = (packet.duration or 0) * (packet.time_base or 0)
+                if last and (lost := round(seconds * last.sample_rate)):
+                    gap = av.AudioFrame.from_ndarray(np.zeros((1, lost), "f"), "fltp", "mono")
+                    gap.sample_rate = last.sample_rate
+                    yield gap
+    except av.FFmpegError:
+        damage.add("its end can't be read")
+
+
+def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
+    """Runs of frames of one format, as one frame of about a block's length."""
+    queue = av.AudioFifo()
+    for frame in frames:
+        frame.pts = None
+        try:
+            queue.write(frame)
+        except ValueError:  # the format changed
+            yield from filter(None, [queue.read()])
+            queue = av.AudioFifo()
+            queue.write(frame)
+        if queue.samples >= BLOCK_SAMPLES:
+            yield from filter(None, [queue.read()])
+    yield from filter(None, [queue.read()])
+
+
+def _floats(frame: av.AudioFrame, rate: int) -> np.ndarray:
     channels = frame.layout.nb_channels
     form = "fltp" if channels == 1 else "flt"  # alike for one channel, and most codecs give fltp
-    floats = av.AudioResampler(format=form).resample(frame)[0].to_ndarray()
-    return Block(mono(floats.reshape(-1, channels)), frame.sample_rate, channels, codec)
+    resampler = av.AudioResampler(format=form, rate=rate)
+    parts = [part.to_ndarray() for part in (*resampler.resample(frame), *resampler.resample(None))]
+    return (parts[0] if len(parts) == 1 else np.hstack(parts)).reshape(-1, channels)
 
 
-def mono(samples: np.ndarray) -> np.ndarray:
-    """(time, channels) to (time,), with silence in place of anything that is not a number."""
-    count = samples.shape[1]
-    mixed = samples[:, 0] if count == 1 else samples @ np.full(count, 1 / count, np.float32)
-    return mixed if np.isfinite(mixed).all() else np.nan_to_num(mixed, posinf=0, neginf=0)
+def array_blocks(array: np.ndarray, sample_rate: int | None) -> Iterator[Block]:
+    """An array of any number type, with or without channels, as blocks."""
+    if not sample_rate or sample_rate < 1000:
+        raise EarmarkError(
+            f"An array needs its sample_rate in Hz, such as 44100, not {sample_rate}."
+        )
+    samples = array[:, None] if array.ndim == 1 else array
+    if samples.ndim != 2 or (array.ndim == 2 and min(samples.shape) > 8):
+        raise EarmarkError(
+            f"An array is one clip, of up to 8 channels; this has the shape {array.shape}. "
+            "Pass several clips as a list."
+        )
+    if array.ndim == 2 and samples.shape[0] < samples.shape[1]:
+        samples = samples.T
+    middle, scale = 0.0, 1.0
+    if samples.dtype.kind in "iu":
+        limits = np.iinfo(samples.dtype)
+        middle, scale = (limits.min + limits.max + 1) / 2, (limits.max - limits.min + 1) / 2
+    for start in range(0, len(samples), BLOCK_SAMPLES):
+        part = samples[start : start + BLOCK_SAMPLES].astype(np.float32)
+        yield Block((part - middle) / scale, sample_rate, "array")

@@ -1,5 +1,7 @@
 """Probabilities and logits. With several labels per clip, each class is its own yes-or-no."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 FLOOR = 1e-7
@@ -15,6 +17,14 @@ def probabilities(values: np.ndarray, *, multilabel: bool) -> np.ndarray:
         return np.exp(-np.logaddexp(0, -values))
     raised = np.exp(values - values.max(axis=-1, keepdims=True))
     return raised / raised.sum(axis=-1, keepdims=True)
+
+
+def combine(
+    arrays: Sequence[np.ndarray], powers: Sequence[float], *, multilabel: bool
+) -> np.ndarray:
+    """The product of these probabilities, each raised to its power, renormalised."""
+    terms = [p * logits(x, multilabel=multilabel) for x, p in zip(arrays, powers, strict=True)]
+    return probabilities(np.sum(terms, axis=0), multilabel=multilabel)
 
 
 def log_loss(values: np.ndarray, targets: np.ndarray, *, multilabel: bool) -> float:

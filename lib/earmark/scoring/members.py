@@ -12,7 +12,8 @@ from earmark.errors import EarmarkError, some
 from earmark.scoring import predictions
 from earmark.scoring.blend import geometric_mean
 from earmark.store.out import PROVENANCE, fold_folder, table_name
-from earmark.system.files import digest, read_json
+from earmark.store.records import are_whole, settings_of
+from earmark.system.files import read_json
 
 
 @dataclass
@@ -31,14 +32,7 @@ class Member:
 
     @property
     def is_whole(self) -> bool:
-        """Whether every fold has finished, on this data and with the same settings.
-
-        The runner's folds always agree, even if a path among their parameters has since moved.
-        """
-        records = self.records
-        if any(record.get("data") != self.dataset.fingerprint for record in records):
-            return False
-        return len(set(map(_settings, records))) == 1 or not any(r["by_hand"] for r in records)
+        return are_whole(self.records, self.dataset.fingerprint)
 
     def table(self, part: str, pooling: str | None = None) -> pd.DataFrame:
         """The "oof" rows of all folds, or the geometric mean of their "test" predictions."""
@@ -102,18 +96,14 @@ def gather(out: Path, dataset: Dataset, names: list[str], folds: list[int]) -> d
     return whole
 
 
-def _settings(record: Mapping[str, Any]) -> str:
-    return digest(record["parameters"] | {"fold": 0, "data": "", "out": ""})
-
-
 def _finished_folds(out: Path, name: str, dataset: Dataset) -> list[int]:
     """The folds trained on this data. If their settings differ, those with the newest."""
     records = zip(dataset.folds, Member(out, name, dataset.folds, dataset).records, strict=True)
     done = {fold: record for fold, record in records if record.get("data") == dataset.fingerprint}
     if not done or Member(out, name, list(done), dataset).is_whole:
         return list(done)
-    newest = _settings(max(done.values(), key=lambda record: record["date"]))
-    return [fold for fold, record in done.items() if _settings(record) == newest]
+    newest = settings_of(max(done.values(), key=lambda record: record["date"]))
+    return [fold for fold, record in done.items() if settings_of(record) == newest]
 
 
 def _shared(finished: Mapping[str, list[int]]) -> list[int]:

@@ -18,7 +18,6 @@ STEP_VARIABLE = "EARMARK_STEP"  # set only in kernels that the runner starts
 CHECKPOINT = "checkpoint.npz"
 PROGRESS = "progress.json"
 PROVENANCE = "provenance.json"
-MODEL_CARD = "model.json"
 
 
 def fold_folder(out: Path, member: str, fold: int) -> Path:

@@ -1,13 +1,12 @@
 """Printing. Users' text is never read as markup."""
 
-import codecs
-import io
 import re
-import sys
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
 from rich.console import Console
+
+from earmark.errors import printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -25,18 +24,10 @@ HEADINGS = {
 }
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
-if isinstance(sys.stdout, io.TextIOWrapper) and codecs.lookup(sys.stdout.encoding).name != "utf-8":
-    sys.stdout.reconfigure(errors="backslashreplace")  # what the locale lacks is spelled, not fatal
-
 
 def heading(name: str) -> str:
     """A column's name as people read it."""
     return HEADINGS.get(name) or re.sub(r"^map(?=\d+$)", "MAP@", name)
-
-
-def printable(text: str) -> str:
-    """`text` without control characters, which could drive the terminal."""
-    return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
 def duration(seconds: float) -> str:

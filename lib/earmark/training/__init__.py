@@ -1,1 +1,1 @@
-"""What training shares between Keras and PyTorch. No framework."""
+"""Batches, the loop, an adapter for each framework, linear heads, and saving a model as graphs."""

@@ -1,9 +1,11 @@
-"""Training batches: which clips, which part of each, and how they are mixed.
+"""Training batches: which clips, and which part of each.
 
 A batch depends on nothing but the generator that it is given, which is how a resumed training
 meets the very batches that an uninterrupted one would have.
 """
 
+import random as standard_random
+import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import NamedTuple
@@ -11,17 +13,16 @@ from typing import NamedTuple
 import numpy as np
 
 from earmark.data.split import Split
-from earmark.data.waves import Wave
-from earmark.runtime.windows import loud, padded, window_energies
+from earmark.runtime.waves import Wave
+from earmark.runtime.windows import loud, padded
 from earmark.system import hardware
 
 Random = np.random.Generator
 Rows = Callable[[Random], np.ndarray]
-Crop = Callable[[int, Random], np.ndarray]
 
 
 class Batch(NamedTuple):
-    """`rows` and `verified` describe each example's dominant clip."""
+    """`verified` and `rows` describe each example's dominant clip."""
 
     inputs: np.ndarray
     targets: np.ndarray
@@ -38,6 +39,7 @@ def draw_rows(split: Split, *, size: int | None, balanced: bool) -> Rows:
     belongs = (split.targets >= (0.5 if split.multilabel else top)) & (split.targets > 0)
     by_class = [np.flatnonzero(column) for column in belongs.T if column.any()]
     count = size or len(by_class)
+    by_class += filter(len, [np.flatnonzero(~belongs.any(axis=1))])  # clips with no label at all
 
     def draw(random: Random) -> np.ndarray:
         if not balanced:
@@ -62,69 +64,30 @@ def loud_crop(values: np.ndarray, length: int, random: Random) -> np.ndarray:
         return random_crop(values, length, random)
     starts = np.arange(0, len(values) - length + 1, max(length // 256, 1))
     rows = values.reshape(len(values), -1).astype(np.float32, copy=False)
-    energies = window_energies(np.einsum("tb,tb->t", rows, rows), starts, length)
-    choices = starts[loud(energies)]
+    running = np.append(0, np.cumsum(np.einsum("tb,tb->t", rows, rows), dtype=np.float64))
+    choices = starts[loud(running[starts + length] - running[starts])]
     return values[choices[random.integers(len(choices))] :][:length]
 
 
-def cut(values: np.ndarray, length: int, crops: str, random: Random) -> np.ndarray:
-    """A "random", "loud" or "centre" crop."""
-    if crops == "loud":
+def crop(values: Wave | np.ndarray, length: int, where: str, random: Random) -> np.ndarray:
+    """A "random", "loud" or "centre" crop: samples of a wave, or rows of an array."""
+    if isinstance(values, Wave):
+        return Wave(crop(values.codes, length, where, random), values.scale).normalised()
+    if where == "loud":
         return loud_crop(values, length, random)
-    return random_crop(values, length, random if crops == "random" else None)
-
-
-def wave_crops(split: Split, *, samples: int, crops: str = "random") -> Crop:
-    """Crops of each clip's waveform, after the whole clip is scaled to a peak of 1."""
-
-    def crop(row: int, random: Random) -> np.ndarray:
-        wave = split.wave(row)
-        return Wave(cut(wave.codes, samples, crops, random), wave.peak).normalised()
-
-    return crop
-
-
-def mix(first: np.ndarray, second: np.ndarray, share: float, *, spectra: bool) -> np.ndarray:
-    """Equation 1. Magnitude spectra of unrelated sounds add as powers."""
-    a, b = np.float32(share) * first, np.float32(1 - share) * second
-    return np.sqrt(a * a + b * b) if spectra else a + b
-
-
-def batches(
-    split: Split,
-    rows: Rows,
-    crop: Crop,
-    *,
-    mixup_alpha: float = 0.0,
-    random_gain: bool = False,
-    spectra: bool = False,
-) -> Batches:
-    """Crops of the drawn clips, each mixed with a weaker random clip, at a random gain."""
-
-    def make(random: Random) -> Batch:
-        drawn = rows(random)
-        inputs = np.stack([crop(row, random) for row in drawn])
-        targets = split.targets[drawn]
-        for index in range(len(drawn) if mixup_alpha else 0):
-            share = random.beta(mixup_alpha, mixup_alpha)
-            share, other = max(share, 1 - share), int(random.integers(len(split)))
-            inputs[index] = mix(inputs[index], crop(other, random), share, spectra=spectra)
-            targets[index] = mix(targets[index], split.targets[other], share, spectra=False)
-        if random_gain:
-            gains = 1 - random.random(len(drawn), np.float32)
-            inputs *= gains.reshape(-1, *[1] * (inputs.ndim - 1))
-        return Batch(inputs, targets, split.verified[drawn], drawn)
-
-    return make
+    return random_crop(values, length, random if where == "random" else None)
 
 
 def in_order(make: Batches, steps: range, seed: int) -> Iterator[Batch]:
     """The batch of each step. With a thread to spare, the next is made while this one trains."""
 
     def of(step: int) -> Batch:
+        standard_random.seed(seed << 32 | step)  # augmentation libraries draw on the global ones
+        np.random.seed([seed, step])
         return make(np.random.default_rng([seed, step]))
 
-    if hardware.threads() == 1:
+    shares_a_generator = "torch" in sys.modules and hardware.device() == "CPU"  # with dropout
+    if hardware.threads() == 1 or shares_a_generator:
         yield from map(of, steps)
         return
     with ThreadPoolExecutor(1) as pool:

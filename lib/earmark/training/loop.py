@@ -1,13 +1,15 @@
 """The training loop of both frameworks: schedule, validation, checkpoints and resuming."""
 
+import inspect
 import json
 import math
 import time
+import uuid
 import zipfile
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import pandas as pd
@@ -23,7 +25,9 @@ Arrays = list[np.ndarray]
 
 
 class Learner(Protocol):
-    """A network and its optimiser."""
+    """A network and its optimiser. `variables` are the objects whose values are its weights."""
+
+    variables: list[Any]
 
     def step(self, batch: Batch, rate: float, done: float) -> tuple[float, np.ndarray]:
         """Learn from a batch, `done` of the way through. Gives the loss and the examples kept."""
@@ -33,11 +37,21 @@ class Learner(Protocol):
 
     def restore(self, weights: Arrays, optimiser: Arrays | None = None) -> None: ...
 
+    def reset_optimiser(self) -> None:
+        """Bring the optimiser back to where it was when this was first called."""
+
+
+def loss_extras(loss: Callable[..., Any], **offered: Any) -> dict[str, Any]:
+    """Those of `offered` that the loss has a parameter for."""
+    asked = inspect.signature(getattr(loss, "forward", loss)).parameters
+    return {name: value for name, value in offered.items() if name in asked}
+
 
 @dataclass
 class History:
     """`points` trace the training; `drawn` and `dropped` count by row of the training clips."""
 
+    token: str = field(default_factory=lambda: uuid.uuid4().hex)  # tells trainings apart
     step: int = 0
     seconds: float = 0.0
     resumed_at: list[int] = field(default_factory=list)
@@ -72,16 +86,21 @@ def train(
     schedule: Schedule,
     *,
     seed: int,
-    folder: Path,
+    folder: Path | None,
     validate: Callable[[], float] | None = None,
     validate_every: int = 1000,
     checkpoint_seconds: float = 20,
+    stage: str = "",
+    progress: Callable[[History], None] | None = None,
 ) -> History:
     """Train, continuing from the checkpoint in `folder` if there is one.
 
     With `validate`, the learner ends with the weights that scored best; otherwise with its last.
     """
-    history, best = _resume(learner, folder / CHECKPOINT)
+    checkpoint = (
+        folder / CHECKPOINT.replace(".", f"-{stage}." if stage else ".") if folder else None
+    )
+    history, best = _resume(learner, checkpoint) if checkpoint else (History(), [])
     started = time.monotonic() - history.seconds
     next_checkpoint, next_progress = time.monotonic() + checkpoint_seconds, 0.0
     for batch in in_order(batches, range(history.step, schedule.steps), seed):
@@ -104,12 +123,17 @@ def train(
             history.mark(rate, math.nan)
         now = time.monotonic()
         history.seconds = now - started
-        if now >= next_checkpoint:
-            _checkpoint(learner, history, best, folder / CHECKPOINT)
+        if checkpoint and (
+            now >= next_checkpoint or (last and history.seconds > checkpoint_seconds)
+        ):
+            _checkpoint(learner, history, best, checkpoint)
             cost = time.monotonic() - now  # large networks are saved less often
             next_checkpoint = now + max(checkpoint_seconds, 50 * cost)
-        if now >= next_progress:
-            write_json(folder / PROGRESS, {"step": history.step, "steps": schedule.steps})
+        if now >= next_progress or last:
+            if folder:
+                write_json(folder / PROGRESS, {"step": history.step, "steps": schedule.steps})
+            if progress:
+                progress(history)
             next_progress = now + 0.5
     if best:
         learner.restore(best)

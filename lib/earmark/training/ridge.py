@@ -1,64 +1,148 @@
-"""A linear classifier on clip features, whose leave-one-out scores come in closed form.
+"""Linear classifiers on clip features, with scores for each clip from the other sources alone.
 
-Those scores let it calibrate itself and vet unverified labels on the training folds alone.
+Those scores let a classifier calibrate itself, vet labels and choose its trunks within the
+training folds.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
 
 import numpy as np
+from onnx import helper, numpy_helper
 
-from earmark.runtime.odds import log_loss
+from earmark.runtime.odds import log_loss, probabilities
+from earmark.training import stages
+from earmark.trunks.onnx_file import floats
+
+MOST_EXACT = 4000  # clips, up to which each source is left out in turn; beyond, a third at a time
+PARTS = 3
 
 
 @dataclass(frozen=True)
 class Linear:
-    """Logits are `features @ weights + bias`."""
+    """A stage whose logits are `features @ weights + bias`."""
 
     weights: np.ndarray
     bias: np.ndarray
+    variables = ()
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        return features @ self.weights + self.bias
+
+    def to_onnx(self, examples: list[np.ndarray], opset: int) -> Any:
+        values = [
+            numpy_helper.from_array(x.astype(np.float32), name) for name, x in vars(self).items()
+        ]
+        node = helper.make_node("Gemm", ["x", "weights", "bias"], ["y"])
+        ends = [
+            floats(name, "windows", size)
+            for name, size in zip("xy", self.weights.shape, strict=True)
+        ]
+        return stages.graph_of([node], ends[:1], ends[1:], values)
 
 
 class Ridge:
-    """Ridge regression on standardised features, factored once for any number of targets."""
+    """Ridge regression on standardised features, for any number of penalties and targets.
 
-    def __init__(self, features: np.ndarray, penalty: float) -> None:
-        from scipy import linalg  # not needed to predict, which should start quickly
+    It keeps no copy of the features, so memory is theirs and a few squares of their width.
+    """
 
-        self.centre, spread = features.mean(axis=0), features.std(axis=0)
+    def __init__(self, features: np.ndarray, sources: np.ndarray) -> None:
+        self.features, clips = features, len(features)
+        sources = np.unique(sources, return_inverse=True)[1]
+        self.sources = sources if sources.max() >= PARTS - 1 else np.arange(clips)
+        self.exact, self.scale = clips <= MOST_EXACT, np.float32(1)
+        self.centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
+        spread = np.sqrt(sum(np.square(x).sum(axis=0) for _, x in self._blocks()) / clips)
         scale = 1 / (spread + spread.mean() + 1e-6)  # nearly dead features stay small
         self.scale = scale / (np.sqrt(np.square(spread * scale).sum()) + 1e-6)
-        self.x = (features - self.centre) * self.scale
-        clips, width = self.x.shape
-        gram = self.x @ self.x.T if clips <= width else self.x.T @ self.x
-        gram[np.diag_indices_from(gram)] += penalty
-        factor = linalg.cho_factor(gram, overwrite_a=True, check_finite=False)
-        self.solver = (  # (width, clips): centred targets to weights
-            linalg.cho_solve(factor, self.x).T
-            if clips <= width
-            else linalg.cho_solve(factor, self.x.T)
-        )
-        self.leverage = np.einsum("nd,dn->n", self.x, self.solver)[:, None] + 1 / clips
+        self._factored: tuple[float, Any] = (0.0, None)
 
-    def left_out(self, targets: np.ndarray) -> np.ndarray:
-        """Each clip's scores from the regression on all other clips."""
-        fitted = self.x @ (self.solver @ (targets - targets.mean(axis=0))) + targets.mean(axis=0)
-        return targets - (targets - fitted) / np.maximum(1 - self.leverage, 1e-6)
+    def _blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        """Standardised features, a few thousand rows at a time."""
+        rows = np.arange(len(self.features)) if rows is None else rows
+        for part in np.array_split(rows, (len(rows) - 1) // MOST_EXACT + 1):
+            yield part, (self.features[part] - self.centre) * self.scale
 
-    def classifier(self, targets: np.ndarray, *, multilabel: bool) -> Linear:
-        """The regression, with its scores scaled into calibrated logits."""
-        slope, shift = _calibration(self.left_out(targets), targets, multilabel)
-        weights = self.solver @ (targets - targets.mean(axis=0)) * self.scale[:, None]
-        bias = targets.mean(axis=0) - self.centre @ weights
-        return Linear(
-            (slope * weights).astype(np.float32), (slope * bias + shift).astype(np.float32)
-        )
+    @cached_property
+    def standardised(self) -> np.ndarray:
+        return np.vstack([x for _, x in self._blocks()])
+
+    @cached_property
+    def _parts(self) -> list[np.ndarray]:
+        """The rows that are left out together."""
+        groups = self.sources if self.exact else self.sources % PARTS
+        return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
+
+    @cached_property
+    def _grams(self) -> list[np.ndarray]:
+        """Of the clips, or with many clips, of the features within each part."""
+        if self.exact:
+            return [self.standardised @ self.standardised.T]
+        return [np.asarray(sum(x.T @ x for _, x in self._blocks(rows))) for rows in self._parts]
+
+    def _inverse(self, penalty: float) -> np.ndarray:
+        if self._factored[0] != penalty:
+            gram = self._grams[0].astype(float)
+            self._factored = (penalty, np.linalg.inv(gram + penalty * np.eye(len(gram))))
+        return self._factored[1]
+
+    def _weights(self, targets: np.ndarray, penalty: float, parts: list[int]) -> np.ndarray:
+        from scipy import linalg
+
+        gram = np.asarray(sum(self._grams[at] for at in parts))
+        gram[np.diag_indices_from(gram)] += penalty + 1e-6 * np.trace(gram)  # float32's own noise
+        rows, mean = np.concatenate([self._parts[at] for at in parts]), targets.mean(axis=0)
+        moments = sum(x.T @ (targets[own] - mean).astype("f") for own, x in self._blocks(rows))
+        return linalg.cho_solve(linalg.cho_factor(gram.T, overwrite_a=True), moments)
+
+    def left_out(self, targets: np.ndarray, penalty: float) -> np.ndarray:
+        """Each clip's scores from a regression that never met its source."""
+        scores = np.empty(targets.shape)
+        if not self.exact:
+            for at, rows in enumerate(self._parts):
+                weights = self._weights(targets, penalty, [n for n in range(PARTS) if n != at])
+                for own, x in self._blocks(rows):
+                    scores[own] = x @ weights + targets.mean(axis=0)
+            return scores
+        to_residuals = penalty * self._inverse(penalty) - 1 / len(targets)
+        residuals = to_residuals @ targets
+        for size in set(map(len, self._parts)):
+            rows = np.array([part for part in self._parts if len(part) == size])
+            blocks = to_residuals[rows[:, :, None], rows[:, None]] + 1e-9 * np.eye(size)
+            scores[rows] = targets[rows] - np.linalg.solve(blocks, residuals[rows])
+        return scores
+
+    def linear(self, weights: np.ndarray, bias: np.ndarray) -> Linear:
+        """From weights on the standardised features, the same map on the given ones."""
+        weights = weights * self.scale[:, None]  # type: ignore[index]
+        return Linear(weights.astype(np.float32), (bias - self.centre @ weights).astype(np.float32))
+
+    def fit(
+        self, targets: np.ndarray, penalty: float, line: tuple[float, float] = (1, 0)
+    ) -> Linear:
+        """The regression, with its scores times `line[0]`, plus `line[1]`."""
+        mean = targets.mean(axis=0)
+        if self.exact:
+            weights = self.standardised.T @ (self._inverse(penalty) @ (targets - mean)).astype("f")
+        else:
+            weights = self._weights(targets, penalty, list(range(PARTS)))
+        return self.linear(line[0] * weights, line[0] * mean + line[1])
 
 
-def _calibration(scores: np.ndarray, targets: np.ndarray, multilabel: bool) -> tuple[float, float]:
+def calibration(
+    scores: np.ndarray, targets: np.ndarray, *, multilabel: bool
+) -> tuple[float, float]:
+    """The slope and shift that make the best logits of a regression's left-out scores."""
     from scipy import optimize
 
-    def loss(line: np.ndarray) -> float:
-        return log_loss(line[0] * scores.astype(float) + line[1], targets, multilabel=multilabel)
+    def loss(line: np.ndarray) -> tuple[float, np.ndarray]:
+        logits = line[0] * scores + line[1]
+        errors = (probabilities(logits, multilabel=multilabel) - targets) / len(targets)
+        slopes = np.array([(errors * scores).sum(), errors.sum()])
+        return log_loss(logits, targets, multilabel=multilabel), slopes
 
-    slope, shift = optimize.minimize(loss, [5.0, 0.0], bounds=[(1, 20), (-20, 20)]).x
+    slope, shift = optimize.minimize(loss, [5.0, 0.0], jac=True, bounds=[(1, 20), (-20, 20)]).x
     return float(slope), float(shift)

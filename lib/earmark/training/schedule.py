@@ -30,5 +30,7 @@ def steps_for(clips: int, *, steps: int, steps_per_clip: float) -> int:
     """`steps`, or where `steps_per_clip` is set, a length that follows the data up to `steps`.
 
     Small sets get the length of a 300-clip set: below that, the network needs its steps anyway.
+    Above it, the length grows as the square root of the clips, since more of them are alike.
     """
-    return min(steps, math.ceil(steps_per_clip * max(clips, 300))) if steps_per_clip else steps
+    counted = math.sqrt(300 * max(clips, 300))
+    return min(steps, math.ceil(steps_per_clip * counted)) if steps_per_clip else steps

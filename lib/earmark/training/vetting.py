@@ -19,7 +19,7 @@ def vet(train: Split, features: Callable[[Split], np.ndarray] = timbres) -> Spli
     """`train` with each unverified label replaced by the posterior of its true class.
 
     This is expectation-maximisation of: an unverified label is right, or with some probability is
-    another class. The evidence on a clip is what a classifier of all other clips makes of its
+    another class. The evidence on a clip is what a classifier of all other sources makes of its
     sound. Where that says little, or the labels turn out clean, the posterior is the given label.
     Tables with several labels per clip are returned as they are.
     """
@@ -27,7 +27,12 @@ def vet(train: Split, features: Callable[[Split], np.ndarray] = timbres) -> Spli
 
     if train.verified.all() or train.multilabel:
         return train
-    ridge, given, vetted, wrong = Ridge(features(train), PENALTY), train.targets, train.targets, 0.2
+    ridge, given, vetted, wrong = (
+        Ridge(features(train), train.sources),
+        train.targets,
+        train.targets,
+        0.2,
+    )
 
     def joint(slope: float, wrong: float) -> np.ndarray:
         doubt = np.where(train.verified, 1e-3, wrong)[:, None]
@@ -40,7 +45,7 @@ def vet(train: Split, features: Callable[[Split], np.ndarray] = timbres) -> Spli
         return float(-(np.log(joint(*guess).sum(axis=1)).sum() + imagined) / len(given))
 
     for _ in range(ROUNDS):
-        scores = ridge.left_out(vetted).astype(float)
+        scores = ridge.left_out(vetted, PENALTY).astype(float)
         slope, wrong = minimize(
             negative_log_likelihood, [5.0, wrong], bounds=[(0, 20), (1e-3, MOST_WRONG)]
         ).x

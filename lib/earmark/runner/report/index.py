@@ -11,7 +11,7 @@ import pandas as pd
 from earmark.data.dataset import Dataset
 from earmark.data.findings import remarks, summary
 from earmark.display.fragments import facts_html, table_html
-from earmark.errors import some
+from earmark.errors import printable, some
 from earmark.runner.plan import Plan
 from earmark.runner.report.document import design, document
 from earmark.runner.report.doubtful import doubtful_page
@@ -20,7 +20,7 @@ from earmark.runner.step import Step
 from earmark.scoring.audit import newest_suspects
 from earmark.scoring.leaderboard import leaderboard, legend
 from earmark.system.files import digest, file_digest, read_json
-from earmark.system.terminal import console, duration, printable
+from earmark.system.terminal import console, duration
 
 INDEX, DOUBTFUL = "index.html", "doubtful-labels.html"
 ANALYSIS = "04_oof_analysis"

@@ -1,0 +1,82 @@
+"""The card that travels with a model: what its graphs take, and how their scores are joined."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from earmark.errors import EarmarkError
+from earmark.runtime.windows import Windows
+
+CARD = "model.json"
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """`examples` holds embeddings of training clips; known sounds mostly reach `threshold`."""
+
+    examples: Path
+    threshold: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class Network:
+    """One way from samples to a clip's scores.
+
+    `files` are ONNX graphs, run in order on each of the `windows`. Without windows, the one file
+    is a pickled function of whole clips, which `requires` these packages.
+    """
+
+    files: tuple[Path, ...]
+    sample_rate: int
+    level: str
+    windows: Windows | None
+    pooling: str = "mean"
+    pool_logits: bool = False
+    power: float = 1.0
+    familiarity: Familiarity | None = None
+    requires: list[str] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Card:
+    """The scores are the product of the networks', each raised to its power, renormalised."""
+
+    classes: list[str]
+    multilabel: bool
+    networks: list[Network]
+
+    def text(self, folder: Path) -> str:
+        """JSON, with paths as they lie from `folder`."""
+
+        def relative(path: Path) -> str:
+            return Path(os.path.relpath(path, folder)).as_posix()
+
+        return json.dumps({"format": FORMAT} | asdict(self), indent=1, default=relative) + "\n"
+
+    @classmethod
+    def read(cls, folder: Path) -> "Card":
+        def place(name: str) -> Path:
+            if not (path := (folder / name).resolve()).is_file():
+                raise EarmarkError(f"The model in {folder} lacks its file {name}.")
+            return path
+
+        def network(given: dict[str, Any]) -> Network:
+            cut, known = given["windows"], given["familiarity"]
+            return replace(
+                Network(**given),
+                files=tuple(map(place, given["files"])),
+                windows=cut and Windows(**cut),
+                familiarity=known and Familiarity(**known | {"examples": place(known["examples"])}),
+            )
+
+        try:
+            card = json.loads((folder / CARD).read_text(encoding="utf-8"))
+            if card["format"] > FORMAT:
+                raise EarmarkError(f"{folder} was written by a newer Earmark. Upgrade to use it.")
+            return cls(card["classes"], card["multilabel"], list(map(network, card["networks"])))
+        except (ValueError, KeyError, TypeError) as error:
+            raise EarmarkError(f"{folder / CARD} is damaged: {error}") from error

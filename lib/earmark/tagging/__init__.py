@@ -1,1 +1,0 @@
-"""Using a finished experiment on new audio."""

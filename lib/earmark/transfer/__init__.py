@@ -1,1 +1,0 @@
-"""Khadkevich's VGG, and pretrained trunks. PyTorch only: never import TensorFlow beside it."""
