@@ -125,7 +125,7 @@ class Fold:
     ) -> History:
         """Train. The runner resumes from a checkpoint; by hand, each call starts over.
 
-        To go on from an earlier call's weights, name the new `stage`. `settings` are `loop.train`'s.
+        To go on from an earlier call's weights, name a new `stage`. `settings` go to `loop.train`.
         """
         from earmark.display.progress import progress_bar
 

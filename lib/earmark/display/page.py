@@ -68,7 +68,7 @@ def picture(drawn: Figure, kind: str = "png", **options: Any) -> bytes:
 
 def show(drawn: Figure) -> None:
     titles = [drawn.get_suptitle(), *(axes.get_title() for axes in drawn.axes)]
-    display(Image(picture(drawn), alt="; ".join(filter(None, titles))))
+    display(Image(picture(drawn), metadata={"alt": "; ".join(filter(None, titles))}))
     if key := _keys.get(drawn):
         say("In the picture: " + "; ".join(f"{mark} is {name}" for name, mark in key.items()) + ".")
 

@@ -12,7 +12,7 @@ from earmark.data.survey import file_stamp
 from earmark.errors import EarmarkError
 from earmark.runtime.cards import CARD, Card
 from earmark.system.files import cache_path, code_digest, digest, read_json, write_text
-from earmark.system.processes import helpers
+from earmark.system.processes import process_pool
 
 
 def converted(out: Path, folders: list[Path]) -> dict[Path, Path]:
@@ -34,7 +34,7 @@ def converted(out: Path, folders: list[Path]) -> dict[Path, Path]:
                 "Converting an earlier Earmark's models, once. They stay as they are.",
                 file=sys.stderr,
             )
-            with helpers(1) as process:  # PyTorch stays out of the caller's process
+            with process_pool(1) as process:  # PyTorch stays out of the caller's process
                 process.submit(_convert, out, missing).result()
     return places
 

@@ -1,4 +1,4 @@
-"""A finished experiment's blend, or one member, as one card. Quick to import, as `predict` needs."""
+"""A finished experiment's blend, or one member, as one card. It is quick to import."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -61,7 +61,7 @@ def _fold_folders(out: Path, name: str, folds: list[int], facts: dict[str, Any])
     if not all((folder / CARD).exists() for folder in folders):
         raise EarmarkError(
             f"The member {name} saved its predictions but no model, so it can't be used, alone or "
-            "in a blend. Give the model to its notebook's `finish`, or choose another with --member."
+            "in a blend. Give the model to its notebook's `finish`, or choose another --member."
         )
     return folders
 

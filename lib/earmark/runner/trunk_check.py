@@ -8,7 +8,7 @@ from earmark.runner.recipe import MemberSpec, Recipe
 from earmark.runner.step import STAMP, Step
 from earmark.store.out import PROVENANCE
 from earmark.system.files import cache_path, digest, read_json, write_text
-from earmark.system.processes import helpers
+from earmark.system.processes import process_pool
 from earmark.trunks import weights
 
 TRUNK_KEYS = ("trunk", "weights", "chunk_seconds")
@@ -46,7 +46,7 @@ def _load_once(settings: dict[str, Any], spec: MemberSpec, fingerprint: str) -> 
     rate = None if "mode" in spec.settings else spec.rates[0]
     marker = cache_path("surveys", f"trunk-{digest(settings, rate, fingerprint)}")
     if not marker.exists():
-        with helpers(1) as process:
+        with process_pool(1) as process:
             process.submit(_load, settings, rate).result()
         write_text(marker, "")
 

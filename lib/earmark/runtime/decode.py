@@ -2,6 +2,7 @@
 
 import math
 import struct
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +14,8 @@ from earmark.errors import EarmarkError
 
 BLOCK_SAMPLES = 2**20
 MAX_CLIP_HOURS = 4
+
+warnings.filterwarnings("ignore", "The demuxer did not use these options")  # they are for WAV
 
 
 class UnreadableAudioError(EarmarkError):
@@ -55,7 +58,7 @@ def _has_stale_header(path: Path) -> bool:
 
 
 def _open(path: Path, *, to_the_end: bool = False) -> av.container.InputContainer:
-    wav = {"max_size": str(2**17), "ignore_length": str(int(to_the_end))}
+    wav = {"max_size": str(2**17), "ignore_length": str(int(to_the_end))}  # large packets are quick
     return av.open(f"file:{path.absolute()}", container_options=wav)
 
 

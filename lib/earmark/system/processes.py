@@ -39,19 +39,11 @@ def _begin(parent: int) -> None:
     exit_with(parent)
 
 
-def helpers(count: int, **environment: str) -> Executor:
+def process_pool(count: int) -> Executor:
     """Fresh interpreters. Unlike multiprocessing's, they don't rerun the caller's script."""
     from joblib.externals import loky
 
-    keep = {"LOKY_MAX_MEMORY_LEAK_SIZE": str(2**40)}  # loaded models are no leak
-    return loky.ProcessPoolExecutor(
-        count, initializer=_begin, initargs=(os.getpid(),), env=keep | environment
-    )
-
-
-def dismiss(processes: Executor) -> None:
-    """End `helpers` now, whatever they are doing."""
-    processes.shutdown(kill_workers=True)  # type: ignore[call-arg]
+    return loky.ProcessPoolExecutor(count, initializer=_begin, initargs=(os.getpid(),))
 
 
 def _call(work: Callable[..., Result], task: tuple[Any, ...]) -> Result:

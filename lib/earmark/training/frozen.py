@@ -139,7 +139,8 @@ def whole_clips(front: Any, split: Split) -> Callable[[int], np.ndarray]:
     """
     stage = stages.as_stage(front)
     probe = stage(np.random.default_rng(0).normal(0, 0.1, (1, split.rate)).astype(np.float32))
-    kind = f"front-{digest(probe.shape, np.format_float_scientific(probe.std(), 4), np.round(probe / probe.std(), 2).tolist())}"
+    shape = np.round(probe / probe.std(), 2).tolist()
+    kind = f"front-{digest(f'{probe.std():.4e}', shape)}"
 
     @cache
     def of(row: int) -> np.ndarray:

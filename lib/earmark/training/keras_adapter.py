@@ -15,6 +15,7 @@ import kapre
 import keras
 import numpy as np
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from earmark.data.mel import fourier_kernel
 from earmark.errors import EarmarkError
@@ -47,8 +48,9 @@ def mixed_precision(precision: str) -> Iterator[None]:
 class KerasLearner:
     """Trains a model, or several that run one after another.
 
-    `loss(targets, scores)` gives each example's loss, or their mean. If it has the parameters `verified` or `done`, it gets the batch's flags and the share of the
-    training that is over. The schedule sets the optimiser's learning rate.
+    `loss(targets, scores)` gives each example's loss, or their mean. If it has the parameters
+    `verified` or `done`, it gets the batch's flags and the share of the training that is over.
+    The schedule sets the optimiser's learning rate.
     """
 
     def __init__(
@@ -136,8 +138,11 @@ class KerasStage:
             mock.patch.object(kapre.Magnitude, "call", _magnitude_of_parts),
             tensorflow_start.muted_native_logs(),
         ):
-            signature = [tf.TensorSpec(shape, tf.float32, name="x")]
-            return tf2onnx.convert.from_function(run, signature, opset=opset)[0]
+            traced = run.get_concrete_function(tf.TensorSpec(shape, tf.float32))
+            fixed = convert_variables_to_constants_v2(traced)  # captured tensors too
+            ends = [[tensor.name for tensor in part] for part in (fixed.inputs, fixed.outputs)]
+            graph = fixed.graph.as_graph_def(add_shapes=True)
+            return tf2onnx.convert.from_graph_def(graph, "stage", *ends, opset=opset)[0]
 
     def save_weights(self, folder: Any) -> None:
         folder.mkdir(parents=True, exist_ok=True)

@@ -10,7 +10,7 @@ MUON_SIZE = 0.4  # the root mean square of a step, in learning rates
 
 
 class FusedAdam(keras.optimizers.Adam):
-    """Keras's Adam as one kernel for each weight. `weight_decay` is decoupled, and spares vectors."""
+    """Keras's Adam as one kernel for each weight. Its decay is decoupled, and spares vectors."""
 
     def __init__(self, weight_decay: float = 0.0, **settings: Any) -> None:
         super().__init__(**settings)
