@@ -107,7 +107,7 @@ from earmark.experiment import open_experiment
 from earmark.fold import open_fold
 from earmark.runtime.odds import probabilities
 from earmark.training import loop
-from earmark.training.batches import batches, draw_rows
+from earmark.training.batches import Batch, draw_rows
 from earmark.training.schedule import Schedule
 
 experiment = open_experiment(out, data, notebook=globals())
@@ -126,7 +126,8 @@ class Toy:
     state = lambda self: ([w.copy()], [])
     restore = lambda self, weights, optimiser=None: np.copyto(w, weights[0])
 
-examples = batches(run.train, draw_rows(run.train, size=4, balanced=True), lambda row, _: x[row])
+draw = draw_rows(run.train, size=4, balanced=True)
+examples = lambda random: Batch(x[rows := draw(random)], run.train.targets[rows], run.train.verified[rows], rows)
 history = loop.train(Toy(), examples, Schedule(steps, 0.1, "cosine"), seed=run.seed, folder=run.folder, checkpoint_seconds=0)
 scores = [probabilities(features(s) @ w, multilabel=False) for s in (run.held_out, run.test)]
 run.finish(*scores, history=history)

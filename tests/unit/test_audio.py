@@ -11,10 +11,11 @@ import soundfile
 from helpers import EARMARK, clips, read, tone, tones, write_rows
 
 from earmark.data import cache, findings
+from earmark.data.decoded import wave_kind
 from earmark.data.demo import write_wav
 from earmark.data.survey import survey
-from earmark.data.waves import hear, wave_kind
 from earmark.errors import EarmarkError
+from earmark.runtime import waves
 from earmark.runtime.decode import blocks
 
 WRITTEN = [
@@ -32,8 +33,13 @@ WRITTEN += [
 ]
 
 
+def wave_of(path, level="recorded", rate=16000):
+    samples = waves.whole_clip(waves.downmixed(blocks(path), level), [rate], level)[rate]
+    return waves.Wave.of(samples, rate, level).normalised()
+
+
 def assert_is_the_tone(path):
-    samples = hear(blocks(path), [16000]).waves[16000].samples()
+    samples = wave_of(path)
     assert len(samples) == pytest.approx(16000, abs=1200)
     middle = samples[2000:14000]
     assert np.abs(np.fft.rfft(middle, 16000)).argmax() == 440
@@ -79,8 +85,8 @@ def test_overshoot_does_not_wrap_and_nan_is_silence(tmp_path):
     square = np.sign(tone(100, 0.2, 44100)).astype("f")
     square[5] = np.nan
     soundfile.write(tmp_path / "x.wav", square, 44100, "FLOAT")
-    wave = hear(blocks(tmp_path / "x.wav"), [16000]).waves[16000]
-    assert wave.peak > 1 and np.corrcoef(wave.samples(), np.sign(tone(100, 0.2)))[0, 1] > 0.97
+    samples = wave_of(tmp_path / "x.wav")
+    assert samples.max() > 1 and np.corrcoef(samples, np.sign(tone(100, 0.2)))[0, 1] > 0.97
 
 
 def test_problem_files_are_listed(tmp_path):
@@ -107,10 +113,13 @@ def test_problem_files_are_listed(tmp_path):
 def test_a_damaged_cache_entry_is_rebuilt(tmp_path, damage):
     dataset = read(tones(tmp_path, each=1))
     split = dataset.split(dataset.train, 16000)
-    good, path = split.wave(0).samples(), cache.entry_path(wave_kind(16000), split.audio_ids[0])
+    good, path = (
+        split.wave(0).normalised(),
+        cache.entry_path(wave_kind(16000, "robust"), split.audio_ids[0]),
+    )
     path.write_bytes(damage(path.read_bytes()))
     cache._checked.clear()  # as in a new process
-    assert (split.wave(0).samples() == good).all() and cache.load(path) is not None
+    assert (split.wave(0).normalised() == good).all() and cache.load(path) is not None
 
 
 def test_an_edit_that_keeps_size_and_date_is_noticed(tmp_path):
@@ -142,3 +151,84 @@ def test_a_clip_past_the_limit_is_refused_under_a_memory_cap(tmp_path):
         command, capture_output=True, text=True, env=os.environ | {"OPENBLAS_NUM_THREADS": "1"}
     )
     assert done.returncode == 1 and "long.wav is longer than the limit of 4 hours" in done.stderr
+
+
+def saved(path, samples, rate=16000):
+    soundfile.write(path, samples, rate)
+    return path.read_bytes()
+
+
+def damaged_files(folder):
+    """Five seconds of one tone in each, as recorders and bad copies leave them."""
+    x = tone(440, 5)
+    wav, flac, mp3 = (saved(folder / f"whole.{kind}", x) for kind in ("wav", "flac", "mp3"))
+    size, half = struct.Struct("<I").pack, len(mp3) // 2
+    return {
+        "cut.flac": flac[: int(len(flac) * 0.97)],
+        "stale-header.wav": wav[:4] + size(16036) + wav[8:40] + size(16000) + wav[44:],
+        "stale-data.wav": wav[:40] + size(16000) + wav[44:],
+        "no-length.wav": wav[:4] + size(0) + wav[8:40] + size(0) + wav[44:],
+        "cut.wav": wav[: 44 + 4096 * 38 + 1],
+        "dropout.mp3": mp3[:half] + bytes(512) + mp3[half + 512 :],
+        "two-rates.mp3": mp3 + saved(folder / "faster.mp3", tone(440, 1, 24000), 24000),
+    }
+
+
+def test_all_that_decodes_is_kept_and_the_damage_is_listed(tmp_path):
+    for name, content in damaged_files(tmp_path).items():
+        (tmp_path / name).write_bytes(content)
+        (facts,) = survey(tmp_path, [name])
+        assert facts["problem"].startswith("damaged") and 4.5 < facts["seconds"] < 6.3, name
+        assert np.abs(np.fft.rfft(wave_of(tmp_path / name)[-16000:])).argmax() == 440, name
+
+
+@pytest.mark.parametrize(
+    "tail", [b"LIST\4\0\0\0INFO", b"ID3\3\0\0" + bytes(400), b"id3 \2\0\0\0ab"]
+)
+def test_tags_after_the_samples_are_no_damage(tmp_path, tail):
+    (tmp_path / "x.wav").write_bytes(saved(tmp_path / "x.wav", tone(440, 1)) + tail)
+    assert [(f["seconds"], f["problem"]) for f in survey(tmp_path, ["x.wav"])] == [(1, "")]
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"), [("phone.MOV", "mov"), ("c.mkv", "matroska"), ("c.avi", "avi")]
+)
+def test_a_videos_sound_is_a_recording(tmp_path, name, kind):
+    clips(tmp_path, "a/1.wav", "a/2.wav", "b/1.wav")
+    frame = av.AudioFrame.from_ndarray((tone(440, 1)[None] * 32767).astype("int16"), layout="mono")
+    frame.sample_rate = 16000
+    with av.open(tmp_path / "b" / name, "w", format=kind) as video:
+        stream = video.add_stream("pcm_s16le", rate=16000, layout="mono")
+        video.mux([*stream.encode(frame), *stream.encode(None)])
+    assert read(tmp_path).train.at[f"b/{name}", "seconds"] == 1
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_a_click_an_offset_and_an_inverted_channel_leave_the_level(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    x, at = 0.04 * tone(random.uniform(200, 2000), 1, 44100, seed), random.integers(100, 44000)
+    clicked = np.where(abs(np.arange(len(x)) - at) < 11, 0.95, x)
+    forms = {"clean": x, "offset": x + 0.05, "inverted": np.c_[x, -x], "click": clicked}
+    heard = {}
+    for name, samples in forms.items():
+        soundfile.write(tmp_path / "x.wav", samples, 44100, "FLOAT")
+        heard[name] = np.abs(wave_of(tmp_path / "x.wav", "robust"))
+    for name, sizes in heard.items():
+        assert np.median(sizes) == pytest.approx(np.median(heard["clean"]), rel=0.05), name
+    assert heard["clean"].max() == pytest.approx(1) and 3 < heard["click"].max() < 5
+
+
+def test_sounds_that_are_clicks_keep_their_shape():
+    lone, train = np.zeros(16000, "f"), np.random.default_rng(0).normal(0, 1e-3, 16000).astype("f")
+    lone[5000:5008], train[::1600] = 0.5, 0.5
+    for x in (lone, train):
+        assert waves.Wave.of(x, 16000).normalised() == pytest.approx(x / 0.5, abs=1e-4)
+
+
+def test_the_recorded_level_can_be_kept(tmp_path):
+    for name, gain in (("loud/1", 1), ("loud/2", 0.9), ("soft/1", 0.1), ("soft/2", 0.09)):
+        write_wav(tmp_path / f"{name}.wav", gain * tone(440), 16000)
+    for level, ratio in (("robust", 1), ("recorded", 10)):
+        dataset = read(tmp_path, level=level)
+        sizes = [wave.normalised().std() for wave in dataset.split(dataset.train, 16000).waves()]
+        assert sizes[0] / sizes[2] == pytest.approx(ratio, rel=0.01)

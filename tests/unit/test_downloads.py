@@ -12,7 +12,7 @@ from helpers import clips, read, write_rows
 from earmark.data import published
 from earmark.errors import EarmarkError
 from earmark.system.downloads import download, unpack
-from earmark.transfer import weights
+from earmark.trunks import weights
 
 
 class Picky(SimpleHTTPRequestHandler):
@@ -96,7 +96,7 @@ def test_weights_come_whole_or_not_at_all(tmp_path, server, monkeypatch):
     site, url = server
     checksum = "sha256:" + hashlib.sha256(b"weights").hexdigest()
     monkeypatch.setitem(
-        weights.PUBLISHED, "cnn14", weights.Published("w.pth", f"{url}/w.pth", checksum, "")
+        weights.PUBLISHED, "cnn14", weights.Published("w.pth", f"{url}/w.pth", checksum, "", 32000)
     )
     with pytest.raises(EarmarkError, match=f"Get {url}/w.pth.*save it as w.pth.*EARMARK_WEIGHTS"):
         weights.locate("cnn14")

@@ -1,9 +1,8 @@
 import numpy as np
 import pytest
-from helpers import read, tones
 
-from earmark.runtime.decode import Block
-from earmark.tagging import timeline
+from earmark.errors import EarmarkError
+from earmark.runtime import results, timeline
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -11,20 +10,57 @@ def test_windows_do_not_depend_on_how_the_audio_arrives(seed):
     random = np.random.default_rng(seed)
     samples = random.uniform(-1, 1, random.integers(1, 9000)).astype("f")
     parts = np.split(samples, np.unique(random.integers(1, len(samples), 6)))
-    made = list(timeline.windows((Block(p, 1000, 1, "") for p in parts), [1000], 2.0, 0.5))
+    made = list(timeline.cut(({1000: p, 2000: p.repeat(2)} for p in parts), 2.0, 0.5))
     last = max(len(samples) - 2000, 0)
-    assert [round(1000 * span.start) for span, _ in made] == sorted({*range(0, last, 500), last})
-    for span, waves in made:
-        assert waves[1000].samples() == pytest.approx(
-            samples[round(1000 * span.start) :][:2000], abs=1e-4
+    assert [round(1000 * span[0]) for span, _ in made] == sorted({*range(0, last, 500), last})
+    for (start, _), own in made:
+        assert (
+            own[1000].tolist()
+            == own[2000][::2].tolist()
+            == samples[round(1000 * start) :][:2000].tolist()
         )
 
 
-def test_silent_and_unsure_windows_get_no_label(tmp_path):
-    dataset = read(tones(tmp_path / "data", ("a", "b", "c"), each=1))
-    spans = [timeline.Span(at, at + 1, level) for at, level in enumerate([0.1, 0.1, 0, 0.1, 0.1])]
-    scores = np.array([[0.9, 0.1, 0]] * 3 + [[0.4, 0.3, 0.3], [0, 0.2, 0.8]])
-    table = timeline.labelled(spans, scores, dataset, 0.5)
-    assert table["label"].tolist() == ["a", "a", "", "", "c"]
-    timeline.write_audacity(tmp_path / "track.txt", table)
-    assert (tmp_path / "track.txt").read_text() == "0.000\t2.000\ta\n4.000\t5.000\tc\n"
+def example():
+    scores = np.array([[0.9, 0.1, 0]] * 3 + [[0.4, 0.3, 0.3], [0, 0.21234567, 0.8]])
+    decibels = np.array([-60, -60, -200, -20, 0])
+    labels = timeline.labels_of(scores, decibels, list("abc"), 0.5, False)
+    return timeline.Timeline([(at, at + 1) for at in range(5)], labels, scores)
+
+
+def test_silent_and_unsure_windows_get_no_label_and_a_loud_one_erases_none():
+    assert example().labels == ["a", "a", "", "", "c"]
+    assert results.audacity_track(example()) == b"0.000\t2.000\ta\n4.000\t5.000\tc\n"
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        "fname,label\n1.wav,dog\n",
+        "fname,dog,rain\n1.wav,1,0\n2.wav,0.5,0.5\n",
+        "fname,dog,rain,note\n1.wav,0.1234567,0.8765433,listen again\n",
+        "fname,start,end,label\n1.wav,0,2,dog\n",
+        "0.240503\t0.840503\tbite\n",
+        "my notes",
+    ],
+)
+def test_only_an_earlier_output_is_replaced(tmp_path, content):
+    (tmp_path / "f").write_text(content)
+    with pytest.raises(EarmarkError, match="not an earlier output"):
+        results.require_replaceable(tmp_path / "f", "scores", "timeline", "track")
+
+
+def test_earlier_outputs_are_rewritten_and_those_with_labels_are_kept(tmp_path):
+    rows = {"1.wav": np.array([0.1234567, 0.8765433]), "bad.wav": np.full(2, np.nan)}
+    for kind, content in {
+        "scores": results.scores_csv(["a", "b"], rows),
+        "timeline": results.timelines_csv(list("abc"), {"1.wav": example()}),
+        "track": results.audacity_track(example()),
+    }.items():
+        assert (
+            results.save(tmp_path / kind, content) is results.save(tmp_path / kind, content) is None
+        )
+        results.require_replaceable(tmp_path / kind, kind)
+        kept = results.save(tmp_path / kind, b"new")
+        assert kept is None if kind == "scores" else kept.read_bytes() == content
+    assert results.scores_csv(["a", "b"], rows).endswith(b"\nbad.wav,,\n")

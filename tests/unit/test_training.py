@@ -4,16 +4,16 @@ import librosa
 import numpy as np
 import pytest
 from helpers import read, tones
+from sklearn.linear_model import LogisticRegression
 from sklearn.linear_model import Ridge as SkRidge
 
-from earmark.data.mel import Mel
+from earmark.data.mel import Mel, fourier_kernel, hann
 from earmark.errors import EarmarkError
 from earmark.runtime import windows
-from earmark.training import loop, vetting
-from earmark.training.batches import Batch, batches, draw_rows, loud_crop, random_crop, wave_crops
-from earmark.training.ridge import Ridge
-from earmark.training.schedule import Schedule
-from earmark.training.spectrum_crops import spectrum_crops
+from earmark.runtime.waves import Wave
+from earmark.training import augment, heads, loop, ridge, vetting
+from earmark.training.batches import Batch, draw_rows, loud_crop, random_crop
+from earmark.training.schedule import Schedule, steps_for
 
 
 @pytest.fixture(scope="module")
@@ -22,49 +22,56 @@ def split(tmp_path_factory):
     return dataset.split(dataset.train, 16000)
 
 
-class Loaded:
-    """A generator whose draws are known."""
-
-    def beta(self, a, b):
-        assert a == b == 0.4
-        return 0.25
-
-    def integers(self, high):
-        return 1
-
-    def random(self, size, dtype):
-        return np.full(size, 0.5, dtype)
-
-
-def test_mixup_is_equation_2_with_the_drawn_clip_dominant(split):
-    two = replace(
-        split[[0, 1]], verified=np.array([False, True]), targets=np.eye(2, dtype=np.float32)
-    )
-    crop = wave_crops(two, samples=4800, crops="centre")
-    batch = batches(two, lambda _: np.array([0]), crop, mixup_alpha=0.4, random_gain=True)(Loaded())
-    j, k = (librosa.load(path, sr=None)[0] for path in two.paths)
-    expected = 0.5 * 0.75 * j / np.abs(j).max() + 0.5 * 0.25 * k / np.abs(k).max()
-    assert batch.inputs[0] == pytest.approx(expected, abs=1e-4)
-    assert batch.targets.tolist() == [[0.75, 0.25]] and batch.verified.tolist() == [False]
-
-
 @pytest.mark.parametrize("seed", range(10))
-def test_balanced_batches_have_each_class_dominant_once(split, seed):
+def test_balanced_batches_have_each_class_once(split, seed):
     uneven = split[np.flatnonzero((split.targets[:, 0] == 1) | (np.arange(len(split)) < 12))]
-    crop = spectrum_crops(
-        uneven,
-        Mel(16000, 512, 256, 32),
-        samples=8192,
-        crops="loud",
-        stretch=0.2,
-        band_shift=2,
-        equalise_db=3,
+    rows = draw_rows(uneven, size=None, balanced=True)(np.random.default_rng(seed))
+    assert sorted(uneven.targets[rows].argmax(axis=1)) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(("rate", "low", "high"), [(16000, 0, None), (32000, 50, 14000)])
+def test_the_mel_spectrogram_is_librosas(rate, low, high):
+    mel, x = (
+        Mel(rate, 512, 160, 40, low, high),
+        np.random.default_rng(0).normal(size=3200).astype("f"),
     )
-    rows = draw_rows(uneven, size=None, balanced=True)
-    batch = batches(uneven, rows, crop, mixup_alpha=0.4, spectra=True)(np.random.default_rng(seed))
-    assert sorted(batch.targets.argmax(axis=1)) == [0, 1, 2]
-    assert batch.targets.sum(axis=1) == pytest.approx(1)
-    assert batch.inputs.shape == (3, 32, 32) and batch.inputs.dtype == np.float32
+    expected = librosa.feature.melspectrogram(
+        y=np.pad(x, (0, 511)),
+        sr=rate,
+        n_fft=512,
+        hop_length=160,
+        n_mels=40,
+        fmin=low,
+        fmax=high,
+        center=False,
+        power=1,
+    )
+    assert mel.of(x) == pytest.approx(expected.T, rel=1e-3)
+    real, imaginary = np.split(fourier_kernel(hann(512), 512) @ x[:512], 2)
+    assert np.hypot(real, imaginary) @ mel.bank == pytest.approx(expected[:, 0], rel=1e-3)
+
+
+def test_spectrogram_augmentations_by_hand():
+    x = np.arange(6, dtype="f").reshape(2, 3)
+    assert augment.stretched(x, 3)[1].tolist() == [1.5, 2.5, 3.5]
+    assert augment.shifted(x, 0.5)[0].tolist() == [0.5, 1.5, 2]
+    assert augment.equalised(x, np.array([20, -20]))[1] == pytest.approx([30, 4, 0.5])
+
+
+@pytest.mark.parametrize("threads", [1, 3])
+def test_each_clip_gets_its_own_windows_in_order(threads):
+    random = np.random.default_rng(0)
+    clips = [
+        Wave.of(random.normal(size=n).astype("f"), 16000) for n in random.integers(1, 200_000, 40)
+    ]
+    cut = windows.Windows(40_000, shortest=100)
+    got = windows.over_windows(lambda x: {"last": x[:, -1]}, clips, cut, threads)
+    assert [own["last"].tolist() for own in got] == [[x[-1] for x in cut.cut(c)] for c in clips]
+
+
+def test_a_trainings_length_grows_more_slowly_than_the_data():
+    lengths = [steps_for(n, steps=10_000, steps_per_clip=2) for n in (10, 300, 30_000, 10**6)]
+    assert lengths == [600, 600, 6000, 10_000]
 
 
 def test_crops_cover_every_offset_and_pad_both_sides():
@@ -85,8 +92,10 @@ def test_chunks_and_pooling_by_hand():
     assert windows.window_starts(27000, 16000, 8000).tolist() == [0, 8000, 11000]
     assert windows.window_starts(320, 16000, 8000).tolist() == [0]
     scores = np.array([[0.9, 0.1], [0.3, 0.7], [0.3, 0.7]])
-    assert windows.pool(scores, "mean", multilabel=False) == pytest.approx([0.5, 0.5])
-    assert windows.pool(scores, "max", multilabel=False) == pytest.approx([9 / 16, 7 / 16])
+    for how, expected in (("mean", [0.5, 0.5]), ("max", [9 / 16, 7 / 16])):
+        assert windows.pool([scores], how, logits=False, multilabel=False)[0] == pytest.approx(
+            expected
+        )
 
 
 def test_the_stepped_schedule_is_the_papers():
@@ -158,19 +167,46 @@ def test_a_diverging_loss_is_named(tmp_path):
 
 
 @pytest.mark.parametrize("width", [5, 60])
-def test_leave_one_out_scores_match_refitting(width):
+def test_left_out_scores_match_refitting_without_the_source(width):
     random = np.random.default_rng(0)
-    ridge, targets = (
-        Ridge(random.normal(size=(20, width)), 0.1),
-        np.eye(2)[random.integers(2, size=20)],
+    sources, targets = random.integers(9, size=20), np.eye(2)[random.integers(2, size=20)]
+    ours = ridge.Ridge(random.normal(size=(20, width)).astype("f"), sources)
+    x, expected = ours.standardised, np.zeros((20, 2))
+    for own in (sources == source for source in set(sources)):
+        expected[own] = SkRidge(0.1).fit(x[~own], targets[~own]).predict(x[own])
+    assert ours.left_out(targets, 0.1) == pytest.approx(expected, abs=1e-4)
+
+
+@pytest.mark.parametrize("most_exact", [4000, 70])
+def test_relatives_do_not_flatter_the_left_out_score(monkeypatch, most_exact):
+    """Five near copies of each of 60 sources, with arbitrary labels. Also as for many clips."""
+    monkeypatch.setattr(ridge, "MOST_EXACT", most_exact)
+    random, sources = np.random.default_rng(0), np.arange(300) // 5
+    x = (random.normal(size=(60, 200))[sources] + random.normal(0, 0.1, (300, 200))).astype("f")
+    targets = np.eye(2)[random.integers(2, size=60)][sources]
+    ours = ridge.Ridge(x, sources)
+    assert (ours.left_out(targets, 0.1).argmax(axis=1) == targets.argmax(axis=1)).mean() < 0.7
+    expected = SkRidge(0.1).fit(ours.standardised, targets).predict(ours.standardised)
+    assert ours.fit(targets, 0.1)(x) == pytest.approx(expected, abs=2e-3)
+
+
+def test_the_logistic_head_is_scikit_learns(split):
+    x = (split.targets @ np.eye(3, 8) + np.random.default_rng(0).normal(size=(120, 8))).astype("f")
+    ours = heads.logistic_head(x, split, 0.1).linear(x)
+    scaled = ridge.Ridge(x, split.sources).standardised
+    theirs = (
+        LogisticRegression(C=10).fit(scaled, split.targets.argmax(axis=1)).predict_proba(scaled)
     )
-    expected = [
-        SkRidge(0.1)
-        .fit(np.delete(ridge.x, i, 0), np.delete(targets, i, 0))
-        .predict(ridge.x[[i]])[0]
-        for i in range(20)
-    ]
-    assert ridge.left_out(targets) == pytest.approx(np.array(expected), abs=1e-6)
+    assert np.exp(ours) / np.exp(ours).sum(axis=1, keepdims=True) == pytest.approx(theirs, abs=0.01)
+
+
+def test_the_better_head_is_chosen_and_a_useless_view_gets_no_share(split):
+    noise = np.random.default_rng(0).normal(size=(2, 120, 8)).astype("f")
+    x = 3 * split.targets @ np.eye(3, 8, dtype="f") + noise[0]
+    for scores, name in (([1, 0], "logistic"), ([0, 1], "ridge")):
+        assert name in heads.best_head(x, split, lambda *_, s=scores: s.pop(0)).description
+    both = [heads.ridge_head(features, split) for features in (x, noise[1])]
+    assert heads.shares(both, split).tolist() == [1, 0]
 
 
 @pytest.mark.parametrize(

@@ -34,7 +34,7 @@ def finished_card(out: Path, member: str | None = None) -> Card:
                 replace(
                     network,
                     power=network.power * powers[name] / len(own),
-                    pooling=pooling if has_choice else network.pooling,
+                    pooling=str(pooling) if has_choice else network.pooling,
                 )
                 for network in cards[folder].networks
             ]

@@ -14,8 +14,9 @@ from earmark.errors import EarmarkError
 
 BLOCK_SAMPLES = 2**20
 MAX_CLIP_HOURS = 4
+STREAMED = 0x7FFF0000  # a stated size this large stands for an unknown one
 
-warnings.filterwarnings("ignore", "The demuxer did not use these options")  # they are for WAV
+warnings.filterwarnings("ignore", category=av.UnusedOptionWarning)  # `_open`'s are for WAV alone
 
 
 class UnreadableAudioError(EarmarkError):
@@ -37,24 +38,24 @@ class Block(NamedTuple):
     codec: str
 
 
-def _has_stale_header(path: Path) -> bool:
-    """Whether a WAV's samples go on past their stated end, as when a recorder lost power."""
+def _unstated_bytes(path: Path) -> int:
+    """How far a WAV's samples go past their stated end, as when a recorder lost power.
+
+    It is negative for a file that was cut short.
+    """
     with path.open("rb") as file:
-        if file.read(12)[::8] != b"RW":
-            return False
-        while len(head := file.read(8)) == 8:
+        is_wav = file.read(12)[::8] == b"RW"
+        while is_wav and len(head := file.read(8)) == 8:
             name, size = struct.unpack("<4sI", head)
-            file.seek(size, 1)
+            left = path.stat().st_size - file.seek(size, 1)
             if name == b"data":
                 after = file.read(9).removeprefix(b"\0")
-                is_tag = after[:3] in (b"ID3", b"TAG") or (
-                    after[:4].rstrip().replace(b"_", b"").isalnum()
-                    and int.from_bytes(after[4:8], "little")
-                    <= path.stat().st_size - file.tell() + 1
-                )
-                return len(after) >= 8 and not is_tag
+                is_chunk = after[:4].rstrip().replace(b"_", b"").isalnum()
+                is_chunk &= int.from_bytes(after[4:8], "little") <= left
+                is_tag = is_chunk or after[:3] in (b"ID3", b"TAG") or 0 <= left < 9
+                return 0 if is_tag or size >= STREAMED else left
             file.seek(size % 2, 1)
-    return False
+    return 0
 
 
 def _open(path: Path, *, to_the_end: bool = False) -> av.container.InputContainer:
@@ -79,9 +80,9 @@ def blocks(path: Path, *, bounded: bool = False, damage: set[str] | None = None)
     limit, seconds = MAX_CLIP_HOURS * 3600 if bounded else math.inf, 0.0
     damage = set() if damage is None else damage
     try:
-        if stale := _has_stale_header(path):
-            damage.add("its header states too short a length")
-        with _open(path, to_the_end=stale) as container:
+        if unstated := _unstated_bytes(path):
+            damage.add(f"it is {'longer' if unstated > 0 else 'shorter'} than its header states")
+        with _open(path, to_the_end=unstated > 0) as container:
             if not container.streams.audio:
                 raise UnreadableAudioError("it has no audio stream")
             if container.format.name != "mp3" and (container.duration or 0) / av.time_base > limit:

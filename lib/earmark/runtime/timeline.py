@@ -69,7 +69,9 @@ def labels_of(
     """Each window's classes that reach `threshold`. Whether it is silent depends on it alone."""
     sure = (scores >= threshold) & (decibels >= SILENT_DBFS)[:, None]
     if not multilabel:
-        return [classes[row.argmax()] * ok.any() for row, ok in zip(scores, sure, strict=True)]
+        return [
+            classes[row.argmax()] if ok.any() else "" for row, ok in zip(scores, sure, strict=True)
+        ]
     cells = []
     for row in sure:
         csv.writer(text := io.StringIO(), lineterminator="").writerow(np.array(classes)[row])

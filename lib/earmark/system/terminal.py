@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from earmark.errors import printable
+from earmark.errors import printable, spell_what_the_locale_lacks
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,6 +23,7 @@ HEADINGS = {
     "seconds": "time",
 }
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+spell_what_the_locale_lacks()
 
 
 def heading(name: str) -> str:

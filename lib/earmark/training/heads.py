@@ -109,12 +109,16 @@ def shares(heads: Sequence[Head], train: Split) -> np.ndarray:
             value = len(train) * log_loss(mixed, train.targets, multilabel=train.multilabel)
             return value + 5 * away @ away, np.tensordot(own, errors, 2) + 10 * away
 
-        even = np.full(len(kept), 1 / len(kept))
         weights = optimize.minimize(
-            loss, even, (logits[kept],), jac=True, bounds=[(1e-6, 2)] * len(kept)
+            loss,
+            np.full(len(kept), 1 / len(kept)),
+            (logits[kept],),
+            jac=True,
+            bounds=[(0, 1)] * len(kept),
+            constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
         ).x
-        if weights.min() >= LEAST_SHARE * weights.sum():
-            result[kept] = weights / weights.sum()
+        if weights.min() >= LEAST_SHARE:
+            result[kept] = weights
             return result
         kept = np.delete(kept, weights.argmin())
     result[kept] = 1

@@ -73,7 +73,7 @@ def playback_rates(train: Split, own_rate: int, recorded_rate: float) -> dict[in
     low, high = (share * own_rate for share in COMFORTABLE)
     octaves = np.ceil(np.log2(pitches / high)).clip(0) - np.ceil(np.log2(low / pitches)).clip(0)
     rates = np.clip(own_rate * 2**octaves, LOWEST_RATE, max(top, own_rate)).astype(int)
-    wanted = {}
+    wanted: dict[int, str] = {}
     for rate, count in Counter(rates[rates != own_rate].tolist()).most_common():
         asks = rates == rate
         in_one_class = np.bincount(classes[chosen][asks]).max() >= MOST_PER_CLASS - 1
