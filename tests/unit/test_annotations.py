@@ -74,6 +74,7 @@ def test_a_recording_with_no_events(data, name, text):
     ("name", "text"),
     [
         ("notes.txt", "It rained."),
+        ("c.txt", "0 32000 She had your dark suit"),
         ("found.csv", "fname,start,end,label,score\nc.wav,0,1,owl,0.9\n"),
         ("found.csv", "fname,start,end,owl,frog\nc.wav,0,1,0.2000,0.9000\n"),
         ("c.txt", "0\t1\towl 0.93\n"),
@@ -102,6 +103,19 @@ def test_errors_name_their_line(data, row, message):
     write_rows(data / "x.csv", HEADER, ("c.wav", 0.5, 1, "owl"), row)
     with pytest.raises(EarmarkError, match=message):
         read(data)
+
+
+def test_a_track_whose_first_line_is_wrong(data):
+    (data / "c.txt").write_text("n/a\t1\towl\n2\t3\towl\n")
+    with pytest.raises(EarmarkError, match=r"c\.txt line 1: 'n/a' is no time"):
+        read(data)
+
+
+def test_the_demo_has_events():
+    dataset = read("demo-events", folds=5)
+    assert (len(dataset.train), len(dataset.test), len(dataset.classes)) == (20, 2, 3)
+    folds = dataset.events["fname"].map(dataset.train["fold"])
+    assert dataset.events.groupby(folds)["label"].nunique().tolist() == [3] * 5
 
 
 def test_points_blank_text_and_rounding(data, tmp_path):

@@ -69,5 +69,6 @@ def _true_names(found: set[str], names: list[str]) -> dict[str, str]:
         ]
         if len(fits) > 1:
             raise EarmarkError(f"The recording {name!r} could be {some(fits, 4, ' or ')}.")
-        result |= dict.fromkeys([name], fits[0]) if fits else {}
+        if fits:
+            result[name] = fits[0]
     return result

@@ -8,6 +8,8 @@ from earmark.data.ingest.spans import Annotations, Span
 from earmark.data.ingest.tables import read_text
 
 TRACK = "Audacity track"
+NO_EVENT = re.compile(r'"?\\|#|[\s,;]*$')  # frequencies, a remark, or nothing
+SAMPLED_LINES = 20
 SCORED = re.compile(r"(.*?\S)[\s,:;]+[(\[]?(?:score[ =:]*)?(0\.\d+|1\.0+)[)\]]?")
 
 
@@ -17,12 +19,17 @@ def read_track(path: Path) -> Annotations | None:
         return None
     text = read_text(path)
     numbered = enumerate(re.split(r"\r\n?|\n", text.strip("\ufeff\x1a")), 1)
-    lines = [(n, line) for n, line in numbered if line.strip(" \t,;") and line[0] not in "\\#"]
+    lines = [(n, line) for n, line in numbered if not NO_EVENT.match(line)]
     track = Annotations(path, TRACK)
     if not lines:
         is_blank = bool(text) or not path.stat().st_size
         return track if is_blank and path.suffix.lower() == ".txt" else None
-    marks = [mark for mark in ("\t", ";", None, ",") if _starts_with_times(lines[0][1], mark)]
+    top = [line for _, line in lines[:SAMPLED_LINES]]
+    marks = [
+        mark
+        for mark in ("\t", ";", None, ",")
+        if 2 * sum(_starts_with_times(line, mark) for line in top) >= len(top)
+    ]
     if not marks:
         return None
     for number, line in lines:
@@ -43,4 +50,7 @@ def _cells(line: str, mark: str | None) -> list[str]:
 
 
 def _starts_with_times(line: str, mark: str | None) -> bool:
-    return all(times.seconds(cell) is not None for cell in _cells(line, mark)[:2])
+    """Whole numbers between spaces are no seconds: a transcript counts samples so."""
+    cells = _cells(line, mark)[:2]
+    is_transcript = mark is None and all(map(str.isdigit, cells))
+    return not is_transcript and all(times.seconds(cell) is not None for cell in cells)
