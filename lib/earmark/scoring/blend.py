@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from earmark.data.dataset import Dataset
+from earmark.runtime import odds
 from earmark.runtime.odds import log_loss, logits, probabilities
 from earmark.scoring.truth import Truth
 
@@ -19,13 +20,9 @@ def combine(
 ) -> pd.DataFrame:
     """The product of the tables, each raised to its power, renormalised."""
     first = tables[0]
-    total = sum(
-        power * logits(table.loc[first.index, first.columns].to_numpy(), multilabel=multilabel)
-        for table, power in zip(tables, powers, strict=True)
-    )
-    return pd.DataFrame(
-        probabilities(np.asarray(total), multilabel=multilabel), first.index, first.columns
-    )
+    arrays = [table.loc[first.index, first.columns].to_numpy() for table in tables]
+    blended = odds.combine(arrays, powers, multilabel=multilabel)
+    return pd.DataFrame(blended, first.index, first.columns)
 
 
 def geometric_mean(tables: Sequence[pd.DataFrame], *, multilabel: bool) -> pd.DataFrame:
