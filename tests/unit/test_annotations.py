@@ -76,7 +76,7 @@ def test_a_recording_with_no_events(data, name, text):
         ("notes.txt", "It rained."),
         ("c.txt", "0 32000 She had your dark suit"),
         ("found.csv", "fname,start,end,label,score\nc.wav,0,1,owl,0.9\n"),
-        ("found.csv", "fname,start,end,owl,frog\nc.wav,0,1,0.2000,0.9000\n"),
+        ("found.csv", "fname,start,end,label,owl,frog\nc.wav,0,1,frog,0.2000,0.9000\n"),
         ("c.txt", "0\t1\towl 0.93\n"),
         ("c.Table.1.selections.txt", f"{RAVEN}Species\tScore\n1\tS\t0\t1\t0\towl\t0.9\n"),
     ],

@@ -1,6 +1,7 @@
 import shutil
 
 import birdclef
+import numpy as np
 import pytest
 from birdclef import CLASSES, NO_AUDIO
 from helpers import clips, read, rows_of, tones, write_rows
@@ -29,11 +30,15 @@ def test_each_year_of_birdclef(tmp_path, year, spare):
 
 
 def test_labelled_soundscapes_are_clips_in_one_fold(tmp_path):
-    train = read(birdclef.generated(tmp_path)).train
+    dataset = read(birdclef.generated(tmp_path))
+    train = dataset.train
     cuts = train[train["start"].notna()]
     assert len(cuts) == 6 and set(cuts["seconds"]) == {5}
     assert cuts.loc["night1_10", ["start", "end", "label"]].tolist() == [5, 10, "22961,barswa"]
     assert cuts.groupby("path")["fold"].nunique().tolist() == [1, 1]
+    waves = dataset.split(cuts.loc[["night0_5", "night0_10", "night0_15"]], birdclef.RATE).waves()
+    peaks = [np.abs(np.fft.rfft(wave.normalised())).argmax() / 5 for wave in waves]
+    assert peaks == [400, 800, 1600]
 
 
 def test_test_soundscapes_become_windows(tmp_path):

@@ -136,7 +136,7 @@ def test_fsd50k_with_its_metadata(tmp_path, place):
 @pytest.mark.parametrize("name", ["sample_submission.csv", "sampleSubmission.csv"])
 def test_a_sample_submission_that_matches_nothing(tmp_path, name):
     clips(tmp_path, "a/1.wav", "a/2.wav", "b/3.wav", "b/4.wav")
-    table(tmp_path / name, "row_id a b", ["night", "day"], "00", "00")
+    table(tmp_path / name, "row_id a b", ["dusk", "dawn"], "00", "00")
     assert f"No row of {name} names an audio file" in read(tmp_path).notes[0]
     clips(tmp_path, "test/night.wav")
     with pytest.raises(EarmarkError, match=f"No row of {name}.*'night.wav'"):

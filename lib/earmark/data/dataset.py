@@ -175,6 +175,8 @@ class Dataset:
             rate=rate,
             level=self.level,
             multilabel=self.multilabel,
+            starts=rows["start"].to_numpy(float),
+            ends=rows["end"].to_numpy(float),
         )
 
     def write_clips(self, path: Path) -> None:
