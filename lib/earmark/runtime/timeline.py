@@ -63,15 +63,41 @@ def cut(
         yield at(max(known - window, 0))
 
 
+def scored_windows(
+    ensemble: Ensemble,
+    parts: Iterable[dict[int, np.ndarray]],
+    window: float,
+    hop: float,
+    *,
+    closed_set: bool = False,
+) -> Iterator[tuple[list[Span], np.ndarray, np.ndarray]]:
+    """A few minutes at a time: windows, their scores as clips of their own, and their dBFS."""
+    pieces = cut(parts, window, hop)
+    batches = tagging.batched((span, Clip.of(samples, ensemble.level)) for span, samples in pieces)
+
+    def score(batch: tuple[list[Span], list[Clip]]) -> tuple[list[Span], np.ndarray, np.ndarray]:
+        spans, clips = batch
+        decibels = np.array([clip.decibels for clip in clips])
+        return spans, ensemble.scores(clips, closed_set=closed_set), decibels
+
+    return in_threads(score, batches, min(ensemble.threads, 2))  # decoding goes on meanwhile
+
+
+def heard(
+    scores: np.ndarray, decibels: np.ndarray, threshold: float, multilabel: bool
+) -> np.ndarray:
+    """(windows, classes): which reach `threshold`. A window is silent by its own level."""
+    sure = (scores >= threshold) & (decibels >= SILENT_DBFS)[:, None]
+    return sure if multilabel else sure & (np.arange(sure.shape[1]) == scores.argmax(1)[:, None])
+
+
 def labels_of(
     scores: np.ndarray, decibels: np.ndarray, classes: list[str], threshold: float, multilabel: bool
 ) -> list[str]:
-    """Each window's classes that reach `threshold`. Whether it is silent depends on it alone."""
-    sure = (scores >= threshold) & (decibels >= SILENT_DBFS)[:, None]
+    """Each window's classes that reach `threshold`."""
+    sure = heard(scores, decibels, threshold, multilabel)
     if not multilabel:
-        return [
-            classes[row.argmax()] if ok.any() else "" for row, ok in zip(scores, sure, strict=True)
-        ]
+        return [classes[row.argmax()] if row.any() else "" for row in sure]
     cells = []
     for row in sure:
         csv.writer(text := io.StringIO(), lineterminator="").writerow(np.array(classes)[row])
@@ -94,15 +120,11 @@ def timeline(
     """Each window is scored as a clip of its own."""
     level, damage = ensemble.level, set[str]()
     mono = tagging.mono_blocks(recording, sample_rate, level, bounded=False, damage=damage)
-    pieces = cut(waves.resampled(mono, ensemble.rates, level), window, hop or window)
-    batches = tagging.batched((span, Clip.of(samples, level)) for span, samples in pieces)
-
-    def score(batch: tuple[list[Span], list[Clip]]) -> tuple[list[Span], np.ndarray, list[float]]:
-        spans, clips = batch
-        return spans, ensemble.scores(clips, closed_set=closed_set), [c.decibels for c in clips]
-
-    try:  # the next minutes are decoded while these are scored
-        results = list(in_threads(score, batches, min(ensemble.threads, 2)))
+    parts = waves.resampled(mono, ensemble.rates, level)
+    try:
+        results = list(
+            scored_windows(ensemble, parts, window, hop or window, closed_set=closed_set)
+        )
     except UnreadableAudioError as error:
         raise UnreadableAudioError(f"{name} is unreadable: {error}") from error
     if not results:

@@ -1,0 +1,75 @@
+"""When each sound occurs in a recording of any length, holding only minutes of it in memory."""
+
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from earmark.runtime import tagging, timeline, waves
+from earmark.runtime.decode import Block, UnreadableAudioError
+from earmark.runtime.ensemble import Ensemble
+
+CLIP_THRESHOLD = 0.5
+
+
+class Event(NamedTuple):
+    """Times are seconds from the start of the recording."""
+
+    start: float
+    end: float
+    label: str
+    score: float
+
+
+def find_events(
+    ensemble: Ensemble,
+    recording: Path | np.ndarray,
+    sample_rate: int | None = None,
+    *,
+    threshold: float | None = None,
+    window: float = 2.0,
+    hop: float | None = None,
+    damage: set[str] | None = None,
+) -> Iterator[Event]:
+    """The recording's events, in order of their starts.
+
+    A model of clips scores a `window` every `hop`, and declines silent and unfamiliar ones. What
+    is wrong with a file that still gave sound is added to `damage`.
+    """
+    damage = set() if damage is None else damage
+    mono = tagging.mono_blocks(recording, sample_rate, ensemble.level, bounded=False, damage=damage)
+    parts = waves.resampled(_not_empty(mono), ensemble.rates, ensemble.level)
+    least = CLIP_THRESHOLD if threshold is None else threshold
+    yield from sorted(_runs_of_windows(ensemble, parts, least, window, hop or window))
+
+
+def _not_empty(blocks: Iterable[Block]) -> Iterator[Block]:
+    count = 0
+    for block in blocks:
+        count += len(block.samples)
+        yield block
+    if not count:
+        raise UnreadableAudioError("it is empty")
+
+
+def _runs_of_windows(
+    ensemble: Ensemble,
+    parts: Iterable[dict[int, np.ndarray]],
+    threshold: float,
+    window: float,
+    hop: float,
+) -> Iterator[Event]:
+    """Windows of one class that touch are one event, with the best of their scores."""
+    latest: dict[int, Event] = {}
+    for spans, scores, decibels in timeline.scored_windows(ensemble, parts, window, hop):
+        for row, at in np.argwhere(
+            timeline.heard(scores, decibels, threshold, ensemble.card.multilabel)
+        ):
+            event = Event(*spans[row], ensemble.classes[at], float(scores[row, at]))
+            if (last := latest.get(at)) and last.end >= event.start:
+                event = event._replace(start=last.start, score=max(last.score, event.score))
+            elif last:
+                yield last
+            latest[at] = event
+    yield from latest.values()
