@@ -117,7 +117,9 @@ def shares(heads: Sequence[Head], train: Split) -> np.ndarray:
             bounds=[(0, 1)] * len(kept),
             constraints={"type": "eq", "fun": lambda weights: weights.sum() - 1},
         ).x
-        if weights.min() >= LEAST_SHARE:
+        mixes = [np.tensordot(weights, logits[kept], 1), *logits[kept]]
+        losses = [log_loss(mix, train.targets, multilabel=train.multilabel) for mix in mixes]
+        if weights.min() >= LEAST_SHARE and np.argmin(losses) == 0:
             result[kept] = weights
             return result
         kept = np.delete(kept, weights.argmin())

@@ -53,7 +53,8 @@ def pitch(wave: Wave, rate: int) -> np.ndarray:
     frames = np.lib.stride_tricks.sliding_window_view(samples, length)[:: length // 2]
     power = np.square(np.abs(np.fft.rfft(frames * np.hanning(length).astype(np.float32))))
     rise = (power - 4 * np.median(power, axis=0)).clip(0).sum(axis=0) + 1e-3 * power.sum(axis=0)
-    return np.array([(1 + rise[1:].argmax()) * rate / length], np.float32)
+    hertz = np.fft.rfftfreq(length, 1 / rate)
+    return hertz[[1 + (rise * hertz)[1:].argmax()]]  # power per octave, or rumble would always win
 
 
 def playback_rates(train: Split, own_rate: int, recorded_rate: float) -> dict[int, str]:
