@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from earmark.data.event_windows import as_windows, span_for
 from earmark.data.partition import assign_folds
 from earmark.data.split import Split
 from earmark.errors import EarmarkError
@@ -22,11 +23,12 @@ from earmark.runtime.cards import CARD, Card, Network
 from earmark.runtime.odds import combine
 from earmark.runtime.windows import Outputs
 from earmark.scoring import predictions
+from earmark.scoring.event_board import fold_scores
 from earmark.scoring.metrics import headline_score, oof_scores
 from earmark.store.out import PROVENANCE, fold_folder, set_aside, table_name
 from earmark.store.records import pretraining_of
 from earmark.system.files import write_json, write_text
-from earmark.training import loop, reruns, saving
+from earmark.training import detectors, loop, reruns, saving
 from earmark.training.batches import Batches
 from earmark.training.frozen import Frozen
 from earmark.training.loop import History
@@ -60,16 +62,38 @@ class Fold:
         return self.experiment.dataset.multilabel
 
     @cached_property
+    def events(self) -> pd.DataFrame | None:
+        """The annotations of the training recordings, or None for clip data."""
+        events = self.experiment.dataset.events
+        return None if events is None else events[events["fname"].isin(self.recordings.names)]
+
+    @cached_property
     def held_out(self) -> Split:
+        return self._as_clips(self.held_out_recordings)
+
+    @cached_property
+    def train(self) -> Split:
+        return self._as_clips(self.recordings)
+
+    def _as_clips(self, recordings: Split) -> Split:
+        """Clips as they are, and annotated recordings as windows."""
+        if self.events is None:
+            return recordings
+        return as_windows(self.experiment.dataset, recordings, span_for(self.events))
+
+    @cached_property
+    def held_out_recordings(self) -> Split:
         dataset = self.experiment.dataset
         return dataset.split(dataset.train[dataset.train["fold"] == self.number], self.rate)
 
     @cached_property
-    def train(self) -> Split:
+    def recordings(self) -> Split:
         """The other folds, with the user's corrections, less any source of a held-out clip."""
         dataset = self.experiment.dataset
         rows = dataset.train
-        rows = rows[~rows["source"].isin(self.held_out.sources) & (rows["excluded"] == 0)]
+        rows = rows[
+            ~rows["source"].isin(self.held_out_recordings.sources) & (rows["excluded"] == 0)
+        ]
         if rows.empty:
             raise EarmarkError(
                 f"Fold {self.number} has nothing to train on: all is excluded or of its sources."
@@ -103,6 +127,10 @@ class Fold:
 
     def scores(self, held_out: Mapping[str, np.ndarray] | None = None) -> pd.DataFrame:
         """A row of scores for each named set of predictions, or for those that `finish` saved."""
+        if self.events is not None and held_out is None:
+            return (
+                fold_scores(self.experiment.dataset, self.folder).rename(self.member).to_frame().T
+            )
         tables = {name: self.table(scores) for name, scores in (held_out or {}).items()}
         for path in sorted(self.folder.glob("oof*.csv")) if held_out is None else ():
             tables[path.stem.partition("-")[2] or self.member] = predictions.read(path)
@@ -174,6 +202,8 @@ class Fold:
         """
         record = self.experiment.provenance()
         with self._new_folder() as folder:
+            if isinstance(model, np.ndarray) and self.events is not None:
+                raise EarmarkError("To score recordings over time, `finish` needs the model.")
             if isinstance(model, np.ndarray):
                 self._write_tables(folder, model, np.asarray(test))
             elif callable(model):
@@ -224,35 +254,45 @@ class Fold:
                 self.folder.parent.rmdir()
 
     def _save_models(self, folder: Path, models: list[Model], both_poolings: bool) -> None:
-        held_out, test = (
-            [m.summarised(part) for m in models] for part in (self.held_out, self.test)
-        )
+        held_out, test = ([m.summarised(part) for m in models] for part in self._to_score())
 
         def joined(results: list[Outputs], how: str | None) -> np.ndarray:
             own = [result[how or m.pooling] for m, result in zip(models, results, strict=True)]
             powers = [model.power for model in models]
             return own[0] if powers == [1] else combine(own, powers, multilabel=self.multilabel)
 
-        for how in (None, *POOLINGS * both_poolings):
+        for how in (None, *POOLINGS * both_poolings) if self.events is None else ():
             self._write_tables(folder, joined(held_out, how), joined(test, how), how)
         networks = []
         for number, (model, own) in enumerate(zip(models, held_out, strict=True), 1):
             path = folder / ("model.onnx" if len(models) == 1 else f"model-{number}.onnx")
             network = saving.save_model(model, self.train, path, self.experiment.out / "trunks")
-            if "embedding" in own:
+            if "embedding" in own and self.events is None:
                 network = saving.with_familiarity(network, model, self.train, own["embedding"])
             networks.append(network)
         self._write_card(folder, networks, joined(held_out, None))
 
     def _save_function(self, folder: Path, predict: saving.Function) -> None:
-        held_out, test = (saving.apply(predict, part) for part in (self.held_out, self.test))
-        self._write_tables(folder, held_out, test)
+        held_out, test = (saving.apply(predict, part) for part in self._to_score())
+        if self.events is None:
+            self._write_tables(folder, held_out, test)
         network = saving.save_function(predict, self.train, folder / "model.pkl")
         self._write_card(folder, [network], held_out)
 
+    def _to_score(self) -> tuple[Split, Split]:
+        """Recordings are scored later, by what was saved. A few windows serve to check that."""
+        if self.events is None:
+            return self.held_out, self.test
+        return self.held_out[:: len(self.held_out) // saving.CLIPS_CHECKED + 1], self.test[:0]
+
     def _write_card(self, folder: Path, networks: list[Network], held_out: np.ndarray) -> None:
         card = Card(self.classes, self.multilabel, networks)
-        saving.require_agreement(card, self.held_out, held_out)
+        saving.require_agreement(card, self._to_score()[0], held_out)
+        if self.events is not None:
+            card = detectors.detector_card(self.classes, networks, span_for(self.events))
+            parts = {"oof": self.held_out_recordings, "test": self.test}
+            best = [detectors.score_recordings(card, own, folder, k) for k, own in parts.items()]
+            self._write_tables(folder, best[0], best[1])
         write_text(folder / CARD, card.text(folder))
 
     def _write_tables(
@@ -263,7 +303,8 @@ class Fold:
         priors = np.tile(self.train.targets.mean(axis=0), (len(names), 1))
         rows = predictions.table(names, self.classes, priors)
         rows.loc[self.test.names] = predictions.table(self.test.names, self.classes, test)
-        predictions.write(folder / table_name("oof", pooling), self.table(held_out))
+        oof = predictions.table(self.held_out_recordings.names, self.classes, held_out)
+        predictions.write(folder / table_name("oof", pooling), oof)
         predictions.write(folder / table_name("test", pooling), rows)
 
 

@@ -6,7 +6,7 @@ An entry is written whole or not at all, and never changed, so runs share the ca
 import mmap
 import struct
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -31,12 +31,23 @@ def entry_path(kind: str, audio_id: str) -> Path:
 
 
 def save(path: Path, entry: Entry) -> None:
-    values = np.ascontiguousarray(entry.values)
-    columns = values.shape[1] if values.ndim == 2 else 0
-    facts = HEADER.pack(0, values.dtype.str.encode(), len(values), columns, entry.scale)[4:]
+    save_parts(path, [entry.values], len(entry.values), entry.scale)
+
+
+def save_parts(path: Path, parts: Iterable[np.ndarray], rows: int, scale: float = 1.0) -> None:
+    """An entry of `rows` rows that is never all in memory."""
     with atomic_write(path) as scratch, scratch.open("wb") as file:
-        file.write(struct.pack("<I", zlib.crc32(values.data, zlib.crc32(facts))) + facts)
-        file.write(values.data)
+        for values in map(np.ascontiguousarray, parts):
+            if not file.tell():
+                columns = values.shape[1] if values.ndim == 2 else 0
+                file.write(
+                    header := HEADER.pack(0, values.dtype.str.encode(), rows, columns, scale)
+                )
+                crc = zlib.crc32(header[4:])
+            crc = zlib.crc32(values.data, crc)
+            file.write(values.data)
+        file.seek(0)
+        file.write(struct.pack("<I", crc))
 
 
 def load(path: Path) -> Entry | None:

@@ -28,6 +28,9 @@ class Network:
 
     `files` are ONNX graphs, run in order on each of the `windows`. Without windows, the one file
     is a pickled function of whole clips, which `requires` these packages.
+
+    In a detector, the last graph gives "frames": (windows, frames, classes) logits. Or the network
+    is one of clips, and scores `span` seconds at a time.
     """
 
     files: tuple[Path, ...]
@@ -39,6 +42,34 @@ class Network:
     power: float = 1.0
     familiarity: Familiarity | None = None
     requires: list[str] = field(default_factory=list)
+    span: float = 0.0
+
+    @property
+    def seconds(self) -> float:
+        """How much a detector's network hears at once."""
+        return (
+            self.windows.length / self.sample_rate if self.windows and not self.span else self.span
+        )
+
+
+@dataclass(frozen=True)
+class Detector:
+    """How scores for frames of `step` seconds become events. Other lengths are in frames.
+
+    Scores are averaged over `smoothing` frames. A run at `level` or above is a candidate, and runs
+    up to `gap` apart are one. If classes are `exclusive`, runs are found in their sum, and go to
+    the likeliest. A candidate is kept if it is no shorter than `shortest` and its mean score
+    reaches its class's threshold. It then grows by `margin` at both ends.
+    """
+
+    step: float
+    thresholds: list[float]
+    level: float = 0.5
+    smoothing: int = 1
+    gap: int = 0
+    shortest: int = 1
+    margin: float = 0.5
+    exclusive: bool = False
 
 
 @dataclass(frozen=True)
@@ -48,6 +79,7 @@ class Card:
     classes: list[str]
     multilabel: bool
     networks: list[Network]
+    detector: Detector | None = None
 
     def text(self, folder: Path) -> str:
         """JSON, with paths as they lie from `folder`."""
@@ -77,6 +109,9 @@ class Card:
             card = json.loads((folder / CARD).read_text(encoding="utf-8"))
             if card["format"] > FORMAT:
                 raise EarmarkError(f"{folder} was written by a newer Earmark. Upgrade to use it.")
-            return cls(card["classes"], card["multilabel"], list(map(network, card["networks"])))
+            networks, detector = list(map(network, card["networks"])), card.get("detector")
+            return cls(
+                card["classes"], card["multilabel"], networks, detector and Detector(**detector)
+            )
         except (ValueError, KeyError, TypeError) as error:
             raise EarmarkError(f"{folder / CARD} is damaged: {error}") from error

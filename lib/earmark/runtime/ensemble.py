@@ -1,7 +1,7 @@
 """A card's networks, loaded: clips in, probabilities out."""
 
 import pickle
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,11 +12,20 @@ from earmark.errors import EarmarkError
 from earmark.runtime import familiarity
 from earmark.runtime.cards import Card, Network
 from earmark.runtime.graphs import Graph
-from earmark.runtime.odds import combine
+from earmark.runtime.odds import combine, logits, probabilities
 from earmark.runtime.waves import Wave
-from earmark.runtime.windows import Outputs, over_windows, pool
+from earmark.runtime.windows import (
+    SAMPLES_AT_ONCE,
+    Outputs,
+    Windows,
+    over_windows,
+    pool,
+    window_starts,
+)
 
 SILENT_DBFS = -90
+SILENT_LOGIT = -16
+STEPS_IN_SPAN = 4
 
 
 class Clip(NamedTuple):
@@ -70,16 +79,64 @@ class Ensemble:
             raise EarmarkError("This model has no embedding. Choose another member.")
         return vectors
 
+    def over_time(
+        self, samples: dict[int, np.ndarray]
+    ) -> Iterator[tuple[np.ndarray, float, np.ndarray]]:
+        """A detector's terms, which add up to its logits. Silent windows hold nothing.
+
+        Each is its windows' starts and length in seconds, and (windows, frames, classes) logits.
+        """
+        for span in sorted({network.span for network in self.networks} - {0}):
+            yield self._over_spans(samples, span)
+        framed = [network for network in self.networks if not network.span]
+        for (first, rate, windows), group in _by_first_stage(framed).items():
+            assert windows is not None
+            x = samples[rate]
+            x = np.pad(x, (0, max(windows.length - len(x), 0)))
+            starts = window_starts(len(x), windows.length, windows.hop or windows.length // 2)
+            cuts = np.lib.stride_tricks.sliding_window_view(x, windows.length)
+            count = len(starts) * windows.length // (8 * SAMPLES_AT_ONCE) + 1
+            parts = np.array_split(starts, min(count, len(starts)))
+            values = np.concatenate([self._frames(first, group, cuts[part]) for part in parts])
+            yield starts / rate, windows.length / rate, values
+
+    def _frames(self, first: Path, group: dict[int, Network], cuts: np.ndarray) -> np.ndarray:
+        """Each window is scaled to its own peak, since the recording's is not known yet."""
+        highest, lowest = cuts.max(axis=1), cuts.min(axis=1)
+        cuts /= np.maximum(highest, -lowest)[:, None] + np.float32(1e-20)
+        outputs, silent = self._run(first, group, cuts), (highest - lowest < 1e-7)[:, None, None]
+        terms = [
+            network.power * np.where(silent, np.float32(SILENT_LOGIT), outputs[f"frames {at}"])
+            for at, network in group.items()
+        ]
+        return np.sum(terms, axis=0)
+
+    def _over_spans(
+        self, samples: dict[int, np.ndarray], span: float
+    ) -> tuple[np.ndarray, float, np.ndarray]:
+        networks = [network for network in self.networks if network.span == span]
+        rate = networks[0].sample_rate
+        length = round(span * rate)
+        starts = window_starts(len(samples[rate]), length, length // STEPS_IN_SPAN) / rate
+        clips = [
+            Clip.of(
+                {r: x[round(at * r) :][: round(span * r)] for r, x in samples.items()}, self.level
+            )
+            for at in starts
+        ]
+        silent = np.array([[clip.decibels < 2 * SILENT_DBFS] for clip in clips])
+        terms = [
+            network.power * np.where(silent, SILENT_LOGIT, logits(scores, multilabel=True))
+            for network, (scores, _) in zip(networks, self._results(clips, networks), strict=True)
+        ]
+        return starts, span, np.sum(terms, axis=0, dtype=np.float32)[:, None]
+
     def _results(
         self, clips: Sequence[Clip], networks: list[Network]
     ) -> list[tuple[np.ndarray, np.ndarray | None]]:
         """Each network's probabilities, and its embeddings if it has any."""
-        sharing: dict[tuple[Any, ...], dict[int, Network]] = {}
-        for at, network in enumerate(networks):
-            start = (network.files[0], network.sample_rate, network.windows)
-            sharing.setdefault(start, {})[at] = network
         results: dict[int, tuple[np.ndarray, np.ndarray | None]] = {}
-        for (first, rate, windows), group in sharing.items():
+        for (first, rate, windows), group in _by_first_stage(networks).items():
             waves = [clip.waves[rate] for clip in clips]
             if windows is None:
                 scores = self._loaded[first]([wave.normalised() for wave in waves])
@@ -105,10 +162,23 @@ class Ensemble:
             values = shared
             for path in network.files[1:]:
                 values = self._loaded[path](values)
+            if "frames" in values:
+                kept[f"frames {at}"] = values["frames"]
+                values["scores"] = probabilities(values["frames"].max(axis=1), multilabel=True)
             kept[f"scores {at}"] = values["logits" if network.pool_logits else "scores"]
             if values.get("embedding") is not shared.get("embedding"):
                 kept[f"embedding {at}"] = values["embedding"]
         return kept
+
+
+def _by_first_stage(
+    networks: list[Network],
+) -> dict[tuple[Path, int, Windows | None], dict[int, Network]]:
+    sharing: dict[tuple[Path, int, Windows | None], dict[int, Network]] = {}
+    for at, network in enumerate(networks):
+        start = (network.files[0], network.sample_rate, network.windows)
+        sharing.setdefault(start, {})[at] = network
+    return sharing
 
 
 def _unpickle(path: Path, trust_code: bool) -> Any:

@@ -1,6 +1,7 @@
 """When each sound occurs in a recording of any length, holding only minutes of it in memory."""
 
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -8,9 +9,13 @@ import numpy as np
 
 from earmark.runtime import tagging, timeline, waves
 from earmark.runtime.decode import Block, UnreadableAudioError
+from earmark.runtime.detection import detections
 from earmark.runtime.ensemble import Ensemble
+from earmark.runtime.frames import frame_logits
+from earmark.runtime.odds import probabilities
 
 CLIP_THRESHOLD = 0.5
+LOWEST_LEVEL = 0.05  # below it, events run together
 
 
 class Event(NamedTuple):
@@ -34,23 +39,35 @@ def find_events(
 ) -> Iterator[Event]:
     """The recording's events, in order of their starts.
 
-    A model of clips scores a `window` every `hop`, and declines silent and unfamiliar ones. What
-    is wrong with a file that still gave sound is added to `damage`.
+    A detector has a fitted threshold for each class, unless one is given. A model of clips scores
+    a `window` every `hop`, and declines silent and unfamiliar ones. What is wrong with a file that
+    still gave sound is added to `damage`.
     """
     damage = set() if damage is None else damage
-    mono = tagging.mono_blocks(recording, sample_rate, ensemble.level, bounded=False, damage=damage)
-    parts = waves.resampled(_not_empty(mono), ensemble.rates, ensemble.level)
-    least = CLIP_THRESHOLD if threshold is None else threshold
-    yield from sorted(_runs_of_windows(ensemble, parts, least, window, hop or window))
+    seconds = 0.0
 
+    def counted() -> Iterator[Block]:
+        nonlocal seconds
+        for block in tagging.mono_blocks(
+            recording, sample_rate, ensemble.level, bounded=False, damage=damage
+        ):
+            seconds += len(block.samples) / block.rate
+            yield block
+        if not seconds:
+            raise UnreadableAudioError("it is empty")
 
-def _not_empty(blocks: Iterable[Block]) -> Iterator[Block]:
-    count = 0
-    for block in blocks:
-        count += len(block.samples)
-        yield block
-    if not count:
-        raise UnreadableAudioError("it is empty")
+    parts = waves.resampled(counted(), ensemble.rates, ensemble.level)
+    if (detector := ensemble.card.detector) is None:
+        least = CLIP_THRESHOLD if threshold is None else threshold
+        yield from sorted(_runs_of_windows(ensemble, parts, least, window, hop or window))
+        return
+    if threshold is not None:
+        level = min(detector.level, max(threshold, LOWEST_LEVEL))
+        detector = replace(detector, thresholds=[threshold] * len(ensemble.classes), level=level)
+    runs = frame_logits(ensemble, parts, detector.step)
+    for found in detections((probabilities(run, multilabel=True) for run in runs), detector):
+        for at, start, end, score in found.tolist():
+            yield Event(start, min(end, round(seconds, 4)), ensemble.classes[int(at)], score)
 
 
 def _runs_of_windows(

@@ -56,6 +56,30 @@ def event_scores(
     return _table(overall, "average"), _table(per_class, "label")
 
 
+def f1_gain(
+    found: pd.DataFrame,
+    over: pd.DataFrame,
+    truth: pd.DataFrame,
+    seconds: pd.Series,
+    groups: pd.Series,
+) -> Estimate:
+    """How much higher event F1 is for `found` than for `over`, on the same resamples."""
+
+    def counted(events: pd.DataFrame) -> np.ndarray:
+        return (
+            events["fname"].value_counts().reindex(seconds.index, fill_value=0).to_numpy()[:, None]
+        )
+
+    def f1(events: pd.DataFrame) -> np.ndarray:
+        terms = (
+            2 * counted(matched(events, truth)[0].query("matched")),
+            counted(events) + counted(truth),
+        )
+        return resampled(terms, groups[seconds.index].to_numpy())
+
+    return Estimate.of(f1(found) - f1(over))
+
+
 def matched(
     found: pd.DataFrame, truth: pd.DataFrame, rule: Rule = "iou"
 ) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -2,23 +2,17 @@
 
 import numpy as np
 
-
-def _resampled(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Rows of `values` at fractional positions, interpolated; edges repeat."""
-    positions = positions.clip(0, len(values) - 1)
-    below = positions.astype(int)
-    share = (positions - below).astype(np.float32)[:, None]
-    return values[below] * (1 - share) + values[np.minimum(below + 1, len(values) - 1)] * share
+from earmark.runtime.frames import interpolated
 
 
 def stretched(spectra: np.ndarray, frames: int) -> np.ndarray:
     """Played faster or slower, so that it lasts `frames`."""
-    return _resampled(spectra, np.linspace(0, len(spectra) - 1, frames))
+    return interpolated(spectra, np.linspace(0, len(spectra) - 1, frames))
 
 
 def shifted(spectra: np.ndarray, bands: float) -> np.ndarray:
     """Moved down by this many bands."""
-    return _resampled(spectra.T, np.arange(spectra.shape[1]) + bands).T
+    return interpolated(spectra.T, np.arange(spectra.shape[1]) + bands).T
 
 
 def equalised(spectra: np.ndarray, decibels: np.ndarray) -> np.ndarray:
@@ -27,3 +21,24 @@ def equalised(spectra: np.ndarray, decibels: np.ndarray) -> np.ndarray:
         np.linspace(0, 1, spectra.shape[1]), np.linspace(0, 1, len(decibels)), decibels
     )
     return spectra * (10 ** (curve / 20)).astype(np.float32)
+
+
+def masked(
+    spectra: np.ndarray, random: np.random.Generator, *, bands: float, frames: float
+) -> np.ndarray:
+    """SpecAugment: a stripe of each kind, up to these shares wide, takes its bands' mean levels."""
+    result, usual = spectra.copy(), np.exp(np.log(spectra + 1e-9).mean(axis=0))
+
+    def stripe(total: int, share: float) -> slice:
+        width = int(random.integers(int(total * share) + 1))
+        return slice(start := int(random.integers(total - width + 1)), start + width)
+
+    across, along = stripe(spectra.shape[1], bands), stripe(len(spectra), frames)
+    result[:, across], result[along] = usual[across], usual
+    return result
+
+
+def background(spectra: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    """The noise behind a sound: as many frames again, drawn from its quietest third."""
+    quiet = np.argsort(spectra.sum(axis=1))[: len(spectra) // 3 + 1]
+    return spectra[random.choice(quiet, len(spectra))]

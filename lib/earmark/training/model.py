@@ -25,7 +25,8 @@ class Model:
     which brings its own `windows`. The last gives probabilities, or `logits`. What it reads is the
     embedding. A clip's scores are the "mean" or "max" of its windows' probabilities or, with
     `pool_logits`, of their logits. `sample_rate` is for a model that doesn't take the fold's, and
-    `power` is its share in a fold that has several.
+    `power` is its share in a fold that has several. On annotated recordings, the last stage may
+    give (windows, frames, classes) logits.
     """
 
     def __init__(
@@ -51,7 +52,9 @@ class Model:
         *earlier, last = self.stages[bool(self.frozen) :]
         for stage in earlier:
             x = stage(x)
-        if (result := last(x)).ndim != 2 or len(result) != len(x):
+        if (result := last(x)).ndim == 3 and self.logits:
+            result = result.max(axis=1)
+        if result.ndim != 2 or len(result) != len(x):
             raise EarmarkError(f"The model gives the shape {result.shape}, not (windows, classes).")
         return {"result": result} | ({"embedding": x} if earlier and x.ndim == 2 else {})
 

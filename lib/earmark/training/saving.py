@@ -59,6 +59,8 @@ def save_model(model: Model, like: Split, path: Path, trunks: Path | None) -> Ne
     outputs = {"scores": (-1, 0, activation)} | (
         {"logits": (-1, 0, "Identity")} if model.logits else {}
     )
+    if examples[0].ndim == 3:
+        outputs = {"frames": (-1, 0, "Identity")}
     if len(graphs) > 1 and last_reads.ndim == 2 and not model.frozen:
         outputs["embedding"] = (-2, 0, "Identity")
     stages.save_graph(stages.chained(graphs, source, inputs, outputs), path)

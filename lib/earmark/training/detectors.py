@@ -1,0 +1,56 @@
+"""A fold's model as a detector: its card, and its scores over whole recordings."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from earmark.data.split import Split
+from earmark.runtime.cards import Card, Detector, Network
+from earmark.runtime.decode import BLOCK_SAMPLES
+from earmark.runtime.ensemble import STEPS_IN_SPAN, Ensemble
+from earmark.runtime.frames import frame_logits
+from earmark.runtime.graphs import Graph
+from earmark.runtime.odds import probabilities
+from earmark.scoring import frame_scores
+from earmark.system import hardware
+
+
+def detector_card(classes: list[str], networks: list[Network], span: float) -> Card:
+    """With plain settings. Networks that don't score frames take `span` seconds at a time."""
+    counts = list(map(_frames_in_window, networks))
+    pairs = list(zip(networks, counts, strict=True))
+    step = min(own.seconds / count if count else span / STEPS_IN_SPAN for own, count in pairs)
+    networks = [replace(own, span=0 if count else span) for own, count in pairs]
+    return Card(classes, True, networks, Detector(round(step, 9), [0.5] * len(classes)))
+
+
+def _frames_in_window(network: Network) -> int:
+    if network.windows is None or "frames" not in Graph(network.files[-1]).outputs:
+        return 0
+    values = {"samples": np.zeros((1, network.windows.length), np.float32)}
+    for path in network.files:
+        values = Graph(path)(values)
+    return values["frames"].shape[1]
+
+
+def score_recordings(card: Card, recordings: Split, folder: Path, part: str) -> np.ndarray:
+    """Save every frame's logits, as a search would get them. Gives each recording's best scores."""
+    assert card.detector is not None
+    ensemble, step = Ensemble(card, threads=hardware.threads(), trust_code=True), card.detector.step
+
+    def runs(row: int) -> Iterator[np.ndarray]:
+        waves = {rate: recordings.at_rate(rate).wave(row) for rate in ensemble.rates}
+        seconds = BLOCK_SAMPLES // max(waves)
+        parts = (
+            {r: wave.normalised(at * r, (at + seconds) * r) for r, wave in waves.items()}
+            for at in range(0, len(waves[max(waves)]) // max(waves) + 1, seconds)
+        )
+        return frame_logits(ensemble, parts, step)
+
+    frame_scores.write(
+        folder, part, step, zip(recordings.names, map(runs, range(len(recordings))), strict=True)
+    )
+    best = [track.logits.max(axis=0) for track in frame_scores.read(folder, part).values()]
+    return probabilities(np.array(best, float).reshape(-1, len(card.classes)), multilabel=True)

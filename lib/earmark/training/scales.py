@@ -1,0 +1,55 @@
+"""The time scale and the frequency range that a spectrogram needs, read off the training data."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import pandas as pd
+
+from earmark.data.split import Split
+from earmark.training.views import pitch
+
+FRAMES_PER_EVENT = 32
+FINEST_HOP, CLIP_HOPS = 0.00125, (0.01, 0.02)  # seconds
+SOUNDS_SAMPLED = 64
+HIGHEST_RATE = 384_000
+
+
+@dataclass(frozen=True)
+class Band:
+    """Bands from `low` to `high` hertz, of audio at `rate`."""
+
+    rate: int
+    low: float
+    high: float
+
+
+def hop_for_events(events: pd.DataFrame) -> float:
+    """Seconds between frames. It moves in octaves, so that folds mostly share one front end."""
+    wanted = (events["end"] - events["start"]).median() / FRAMES_PER_EVENT
+    return FINEST_HOP * 2 ** max(round(np.log2(wanted / FINEST_HOP)), 0)
+
+
+def hop_for_clips(seconds: pd.Series, frames: int) -> float:
+    """Seconds between frames: fine, unless `frames` of those would miss much of a usual clip."""
+    return CLIP_HOPS[int(seconds.median() > 1.5 * frames * CLIP_HOPS[0])]
+
+
+def band_for(train: Split, events: pd.DataFrame | None, recorded_rate: float) -> Band:
+    """The split's own rate, doubled until a tenth of the sounds at most lie in its top octave.
+
+    Where nearly all sounds are pitched high, the rumble below them is left out.
+    """
+    top = int(min(recorded_rate, HIGHEST_RATE))
+    if top <= train.rate:
+        sounds = train
+    else:  # few files, as each is decoded again
+        sounds = train[np.argsort(train.audio_ids)[:SOUNDS_SAMPLED]].at_rate(top)
+    if events is not None and (events := events[events["fname"].isin(sounds.names)]).size:
+        events = events.iloc[:: len(events) // (4 * SOUNDS_SAMPLED) + 1]
+        starts, ends = events["start"].to_numpy(), events["end"].to_numpy()
+        rows = pd.Index(sounds.names).get_indexer(pd.Index(events["fname"]))
+        sounds = replace(sounds[rows], starts=starts, ends=np.minimum(ends, starts + 10))
+    sounds = sounds[:: len(sounds) // (4 * SOUNDS_SAMPLED) + 1]
+    lowest, highest = np.quantile([pitch(x, sounds.rate)[0] for x in sounds.waves()], [0.25, 0.9])
+    rate = min(train.rate * 2 ** max(int(np.ceil(np.log2(4 * highest / train.rate))), 0), top)
+    return Band(rate, rate / 64 * float(lowest > rate / 24), rate / 2)

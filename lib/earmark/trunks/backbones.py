@@ -1,0 +1,30 @@
+"""Image networks from timm, for spectrograms."""
+
+from torch import Tensor, nn
+
+from earmark.errors import EarmarkError
+
+
+class LastMap(nn.Module):
+    def __init__(self, maps: nn.Module) -> None:
+        super().__init__()
+        self.maps = maps
+        self.channels_last = getattr(maps, "output_fmt", None) == "NHWC"
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        last = self.maps(pictures)[-1]
+        return last.permute(0, 3, 1, 2) if self.channels_last else last
+
+
+def timm_backbone(name: str, *, channels: int, pretrained: bool) -> nn.Module:
+    """(windows, `channels`, frames, bands) to its last feature map, with the axes in that order."""
+    try:
+        import timm
+    except ImportError:
+        raise EarmarkError(f"The backbone {name} needs timm: pip install 'earmark[timm]'") from None
+    own = name.removeprefix("timm/")
+    own = f"hf-hub:{own}" if "/" in own and ":" not in own else own
+    try:
+        return LastMap(timm.create_model(own, pretrained, in_chans=channels, features_only=True))
+    except Exception as error:  # an unknown name, or whatever the download raises
+        raise EarmarkError(f"timm can't load the backbone {name}: {error}") from error
