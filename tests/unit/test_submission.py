@@ -6,8 +6,9 @@ from helpers import earmark, read, tones, write_rows
 from sklearn import metrics as sk
 
 from earmark.errors import EarmarkError
+from earmark.runtime.shapes import positive_class
 from earmark.scoring import predictions
-from earmark.scoring.competition import headline_metric, positive_class
+from earmark.scoring.competition import headline_metric
 from earmark.scoring.grading import grade
 from earmark.scoring.submission import submission, write_submission
 

@@ -7,9 +7,10 @@ from pathlib import Path
 from earmark.data import labels
 from earmark.data.dataset import Dataset
 from earmark.data.ingest.problems import Problems
-from earmark.data.ingest.tables import header_with, read_table, undefused
+from earmark.data.ingest.tables import header_with, read_table
 from earmark.data.options import DataOptions
 from earmark.errors import EarmarkError, nearest
+from earmark.runtime.text import undefused
 
 
 def with_corrections(dataset: Dataset, options: DataOptions) -> Dataset:

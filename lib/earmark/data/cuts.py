@@ -1,15 +1,15 @@
 """Clips that are part of a recording, once its length is known."""
 
 import posixpath
-from collections import Counter
 
 import pandas as pd
 
 from earmark.data.ingest.folder import stem
 from earmark.data.ingest.problems import Problems
+from earmark.errors import EarmarkError
+from earmark.runtime.window_rows import row_id, window_ends
 
 ROUNDING_SECONDS = 0.1  # by which an annotation may run past the end, as decoders differ
-USUAL_SOUNDSCAPE_SECONDS = 60
 
 
 def clipped_end(
@@ -45,30 +45,25 @@ def with_cuts(clips: pd.DataFrame) -> pd.DataFrame:
 
 
 def with_test_windows(clips: pd.DataFrame, window: float, asked: list[str]) -> pd.DataFrame:
-    """Each test recording as a row for each window, and for each that the sample submission asks.
-
-    A recording with no audio has as many as most others.
-    """
+    """Each test recording as a row for each window that the submission needs."""
     tests = clips[clips["split"] == "test"]
     if not window or tests.empty:
         return clips
-    counts = (tests["seconds"] / window).round().clip(lower=1).astype(int)
-    readable = tests["audio_id"] != ""
-    usual = Counter(counts[readable]).most_common(1) or [(USUAL_SOUNDSCAPE_SECONDS // window, 1)]
-    last: dict[str, int] = {}
-    for name, _, second in (row.rpartition("_") for row in asked):
-        last[name] = max(last.get(name, 1), int(int(second) // window))
+    by_stem: dict[str, dict] = {}
+    for clip in tests.to_dict("records"):
+        first = by_stem.setdefault(stem(posixpath.basename(clip["path"])), clip)
+        if first is not clip:
+            raise EarmarkError(
+                f"{first['path']} and {clip['path']} would have the same rows in the submission."
+            )
+    lengths = {name: clip["seconds"] if clip["audio_id"] else 0 for name, clip in by_stem.items()}
     rows = []
-    for clip, count in zip(
-        tests.to_dict("records"), counts.where(readable, usual[0][0]), strict=True
-    ):
-        name, seconds = stem(posixpath.basename(clip["path"])), clip["seconds"]
-        for number in range(max(int(count), last.get(name, 1))):
-            start, end = number * window, (number + 1) * window
-            row = clip | {"fname": f"{name}_{end:.0f}", "start": start, "end": end, "seconds": 0.0}
-            if start < seconds:
-                row |= {"end": min(end, seconds), "seconds": round(min(end, seconds) - start, 4)}
-            elif clip["audio_id"]:
-                row |= {"audio_id": "", "problem": "past the end of its recording"}
-            rows.append(row)
+    for name, end in window_ends(lengths, window, asked):
+        clip, start, seconds = by_stem[name], end - window, lengths[name]
+        row = clip | {"fname": row_id(name, end), "start": start, "end": end, "seconds": 0.0}
+        if start < seconds:
+            row |= {"end": min(end, seconds), "seconds": round(min(end, seconds) - start, 4)}
+        elif clip["audio_id"]:
+            row |= {"audio_id": "", "problem": "past the end of its recording"}
+        rows.append(row)
     return pd.concat([clips[clips["split"] != "test"], pd.DataFrame(rows)], ignore_index=True)

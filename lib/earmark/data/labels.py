@@ -1,40 +1,15 @@
-"""Label text: spellings of one class, and cells that hold several labels."""
+"""Label text: spellings of one class, and how a table holds several labels."""
 
-import csv
-import io
 import re
-import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
 from earmark.errors import EarmarkError, some
+from earmark.runtime.text import FLOATED, SEPARATORS, identity, join, split, tidy
 
-SEPARATORS = ",;|"
-FLOATED = re.compile(r"^(-?\d+)\.0+$")  # a whole number, saved from a column of floats
 QUOTED = "'[^']*'|\"[^\"]*\""
-
-
-def tidy(label: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", label).split())
-
-
-def identity(label: str) -> str:
-    """Labels with one identity differ only by case or spacing, or as 3 and 3.0 do."""
-    return FLOATED.sub(r"\1", tidy(label).casefold().replace(" ", ""))
-
-
-def join(labels: Iterable[str], separator: str = ",") -> str:
-    """Labels in one cell, with quotes around any that contain the separator."""
-    text = io.StringIO()
-    csv.writer(text, delimiter=separator, lineterminator="").writerow(labels)
-    return text.getvalue()
-
-
-def split(cell: str, separator: str = ",") -> list[str]:
-    parts = next(csv.reader([tidy(cell)], delimiter=separator, skipinitialspace=True), [])
-    return [part.strip() for part in parts if part.strip()]
 
 
 def parts(cell: str, *, multilabel: bool) -> list[str]:

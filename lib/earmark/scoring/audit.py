@@ -9,8 +9,9 @@ import pandas as pd
 
 from earmark.data import labels
 from earmark.data.dataset import Dataset
-from earmark.data.ingest.tables import defused, write_table
+from earmark.data.ingest.tables import write_table
 from earmark.runtime.odds import logits, probabilities
+from earmark.runtime.text import defused
 from earmark.scoring.truth import Truth, learnable_rows
 from earmark.system.files import file_digest, read_json, write_json
 

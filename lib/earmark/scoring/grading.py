@@ -7,14 +7,20 @@ import numpy as np
 import pandas as pd
 
 from earmark.data import labels
+from earmark.data.ingest.class_columns import class_columns, with_label_column
+from earmark.data.ingest.event_tables import holds_events
 from earmark.data.ingest.listings import USUAL_NAMES
 from earmark.data.ingest.tables import Table, header_with, key, read_table
 from earmark.errors import EarmarkError, some
+from earmark.runtime.shapes import Shape, positive_class, shape_of
+from earmark.runtime.window_rows import window_seconds
 from earmark.scoring import formulas
-from earmark.scoring.competition import Shape, default_metric, positive_class, shape_of
+from earmark.scoring.competition import default_metric
 from earmark.scoring.metrics import main_metric, score_labels
 from earmark.scoring.submission import require_same_clips
+from earmark.scoring.window_truth import window_answers
 
+ROW_NAMES = ("row_id", *USUAL_NAMES["fname"])
 NOTHING = "\0"  # starts the names of columns that hold the place of a repeated or missing guess
 
 
@@ -29,8 +35,15 @@ class Grade:
 def grade(submitted: Path, truth: Path, metric: str = "") -> Grade:
     """Score by `metric`, or by those that suit the submission's shape. Ignored rows don't count."""
     asked = formulas.metric_name(metric)
-    (table, at), (rows, plural) = _read(submitted), _answers(truth)
+    table, at = _read(submitted)
     names = [_name(cells[at]) for _, cells in table.rows]
+    windows = bool(window_seconds(names)) and (
+        key(table.header[at]) == "rowid" or holds_events(truth)
+    )
+    if windows and holds_events(truth):
+        (rows, notes), plural = window_answers(names, truth), True
+    else:
+        (rows, plural), notes = _answers(truth), []
     require_same_clips(names, rows.index.tolist(), truth.name, extra=True)
     label = table.column("label", "labels")
     columns = [n for n in range(len(table.header)) if n != at] if label is None else [label]
@@ -43,8 +56,7 @@ def grade(submitted: Path, truth: Path, metric: str = "") -> Grade:
     parts = {cell: labels.parts(cell, multilabel=several) for cell in set(rows["label"])}
     spelled = {labels.identity(part): part for row in sorted(parts.values()) for part in row}
     shape = shape_of(header, cells.iloc[:, 0].tolist(), list(spelled.values()), several)
-    metrics = [asked] if asked else _usual_metrics(shape, several)
-    notes = []
+    metrics = [asked] if asked else _usual_metrics(shape, several, windows)
     if shape.kind in ("ranked", "tags"):
         if formulas.metric(metrics[0]).reads == "scores":
             raise EarmarkError(f"{metrics[0]} needs probabilities, and {submitted} has labels.")
@@ -89,13 +101,14 @@ def grade(submitted: Path, truth: Path, metric: str = "") -> Grade:
     return Grade(pd.DataFrame.from_dict(results, "index"), notes)
 
 
-def _usual_metrics(shape: Shape, multilabel: bool) -> list[str]:
+def _usual_metrics(shape: Shape, multilabel: bool, windows: bool) -> list[str]:
     if shape.kind == "tags":
         return ["macro_f1", "accuracy"]
     if shape.count > 1:
         return ["map3"]
     others = [main_metric(multilabel), "roc_auc"] if shape.kind == "columns" else ["accuracy"]
-    return list(dict.fromkeys([default_metric(shape, multilabel=multilabel), *others]))
+    first = default_metric(shape, multilabel=multilabel, windows=windows)
+    return list(dict.fromkeys([first, *others]))
 
 
 def _name(cell: str) -> str:
@@ -104,10 +117,10 @@ def _name(cell: str) -> str:
 
 def _read(path: Path) -> tuple[Table, int]:
     """The table, and which of its columns has the file names."""
-    table = read_table(path, header_with(*USUAL_NAMES["fname"]))
-    at = table.column(*USUAL_NAMES["fname"]) if table else None
+    table = read_table(path, header_with(*ROW_NAMES))
+    at = table.column(*ROW_NAMES) if table else None
     if table is None or at is None:
-        raise EarmarkError(f"{path} needs a header with a column named fname.")
+        raise EarmarkError(f"{path} needs a header with a column named fname or row_id.")
     return table, at
 
 
@@ -116,6 +129,8 @@ def _answers(path: Path) -> tuple[pd.DataFrame, bool]:
     table, at = _read(path)
     label, usage = table.column(*USUAL_NAMES["label"]), table.column("usage")
     split = table.column("split")
+    if label is None and (classes := class_columns(table, {*range(len(table.header))} - {at})):
+        table, label = with_label_column(table, classes), len(table.header)
     if label is None:
         raise EarmarkError(f"{path} needs a column named label. The submission goes first.")
     plural = key(table.header[label]) in ("labels", "tags")  # then a blank cell means none

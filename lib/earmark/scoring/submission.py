@@ -6,40 +6,37 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from earmark.data import labels
 from earmark.data.dataset import Dataset
 from earmark.data.ingest.tables import write_table
 from earmark.errors import EarmarkError, some
-from earmark.scoring.competition import Shape, positive_class, submission_shape
-from earmark.scoring.formulas import guesses
-from earmark.scoring.predictions import ranked
+from earmark.runtime.shapes import Shape, asked_classes, filled_cells, unheard
+from earmark.scoring.competition import submission_shape
+
+
+def has_submission(dataset: Dataset) -> bool:
+    """Whether there are test clips, or a sample's rows that stand in for a hidden test set."""
+    return bool(len(dataset.test) or dataset.submission_rows)
 
 
 def submission(dataset: Dataset, predictions: pd.DataFrame) -> pd.DataFrame:
     """The sample submission's rows and columns, filled as it is."""
-    names, shape = dataset.test.index, submission_shape(dataset)
-    require_same_clips(predictions.index.tolist(), names.tolist(), "the sample submission")
-    scores, header = predictions.loc[names, dataset.classes], _header(dataset, shape)
-    if shape.kind in ("columns", "probability"):
-        wanted = header[1:] if shape.kind == "columns" else [_positive(dataset)]
-        scores.columns = pd.Index([labels.identity(name) for name in dataset.classes])
-        cells = scores[[labels.identity(name) for name in wanted]].map("{:.7g}".format).to_numpy()
-    else:
-        values, classes = scores.to_numpy(), np.array(dataset.classes, object)
-        chosen = guesses(values, True) if shape.kind == "tags" else ranked(values, shape.count)
-        is_lone = shape.kind == "ranked" and shape.count == 1
-        texts = [
-            classes[r[0]] if is_lone else labels.join(classes[r], shape.separator) for r in chosen
-        ]
-        cells = np.array(texts, object)[:, None]
-    return pd.DataFrame(np.column_stack([names.to_numpy(object), cells]), columns=header)
+    names, shape = dataset.test.index.tolist(), submission_shape(dataset)
+    require_same_clips(predictions.index.tolist(), names, "the sample submission")
+    scores, header = predictions.loc[names, dataset.classes].to_numpy(), _header(dataset, shape)
+    if not names:
+        names = dataset.submission_rows
+        scores = np.tile(unheard(dataset.classes, dataset.multilabel), (len(names), 1))
+    cells = filled_cells(shape, header, dataset.classes, scores)
+    rows = [[name, *row] for name, row in zip(names, cells, strict=True)]
+    return pd.DataFrame(rows, columns=header)
 
 
 def describe(dataset: Dataset) -> str:
     """What a row of the submission holds."""
     shape = submission_shape(dataset)
     if shape.kind == "probability":
-        return f"the probability of the class {_positive(dataset)}"
+        (name,) = asked_classes(shape, dataset.submission_header, dataset.classes)
+        return f"the probability of the class {name}"
     if shape.kind == "ranked":
         return "one label" if shape.count == 1 else f"{shape.count} labels, best first"
     return "every label that applies" if shape.kind == "tags" else "a probability for each class"
@@ -49,16 +46,6 @@ def _header(dataset: Dataset, shape: Shape) -> list[str]:
     if len(dataset.submission_header) > 1:
         return dataset.submission_header
     return ["fname", *(dataset.classes if shape.kind == "columns" else ["label"])]
-
-
-def _positive(dataset: Dataset) -> str:
-    column = dataset.submission_header[1]
-    if (name := positive_class(column, dataset.classes)) is None:
-        raise EarmarkError(
-            f"The sample submission asks for one probability, {column!r}, but there are "
-            f"{len(dataset.classes)} classes. Name that column after one of them."
-        )
-    return name
 
 
 def write_submission(path: Path, table: pd.DataFrame) -> None:

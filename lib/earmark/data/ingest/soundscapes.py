@@ -1,8 +1,6 @@
 """Competitions like BirdCLEF: labelled clips, and soundscapes that are scored window by window."""
 
-import math
 import posixpath
-import re
 from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,9 +13,9 @@ from earmark.data.ingest.listings import UNLABELLED_WORDS, Listing, is_sample_su
 from earmark.data.ingest.problems import Problems
 from earmark.data.ingest.spans import Annotations
 from earmark.data.ingest.tables import header_with, key, read_table
+from earmark.runtime import window_rows
 
 SOUNDSCAPE_WORDS = {"soundscape", "soundscapes"}
-WINDOW_ID = re.compile(r"(.+)_(\d{1,6})")
 
 
 @dataclass(frozen=True)
@@ -34,19 +32,17 @@ def window_sample(folder: Folder) -> WindowSample | None:
     for path in filter(is_sample_submission, folder.tables):
         table = read_table(path, lambda rows: 0 if rows else None)
         rows = [cells[0] for _, cells in table.rows] if table else []
-        ids = [found for row in rows if (found := WINDOW_ID.fullmatch(row))]
-        if not table or not rows or len(ids) < len(rows) or any(map(folder.matches, rows[:200])):
+        window = window_rows.window_seconds(rows)
+        if not table or not window or any(map(folder.matches, rows[:200])):
             continue
-        if key(table.header[0]) == "rowid" or folder.matches(ids[0][1]):
-            window = math.gcd(*(int(found[2]) for found in ids))
-            if window and all(int(found[2]) for found in ids):
-                return WindowSample(path, table.header, rows, window)
+        if key(table.header[0]) == "rowid" or folder.matches(window_rows.place(rows[0])[0]):
+            return WindowSample(path, table.header, rows, window)
     return None
 
 
 def soundscapes(folder: Folder, sample: WindowSample | None) -> dict[str, str]:
     """The role of each long recording: "test", or "train" whether or not it has labels."""
-    asked = {row.rpartition("_")[0] for row in sample.rows} if sample else set()
+    asked = window_rows.last_ends(sample.rows if sample else [])
     roles = {}
     for path in folder.audio:
         named = folder_words(path)

@@ -9,10 +9,11 @@ from earmark.data.ingest import times
 from earmark.data.ingest.class_columns import class_columns, with_label_column
 from earmark.data.ingest.listings import USUAL_NAMES, label_column, truth, whole_number
 from earmark.data.ingest.spans import Annotations, Span
-from earmark.data.ingest.tables import Table, key, read_table, undefused
+from earmark.data.ingest.tables import Table, key, read_table
 from earmark.data.options import Columns
 from earmark.errors import EarmarkError, nearest, some
 from earmark.runtime.listing import is_audio
+from earmark.runtime.text import undefused
 
 RAVEN = "Raven table"
 VAGUE_NAMES = ("name", "id")  # of a recording, or of the event itself

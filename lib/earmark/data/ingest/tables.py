@@ -18,7 +18,6 @@ from earmark.system.files import write_text
 SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
 DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
-FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 Row = tuple[int, list[str]]
 
@@ -139,12 +138,3 @@ def write_table(
     csv.writer(text, lineterminator="\n").writerows([header, *rows])
     mark = "\ufeff" if for_spreadsheets and not text.getvalue().isascii() else ""
     write_text(path, mark + text.getvalue())
-
-
-def defused(text: str) -> str:
-    """`text` behind an apostrophe if a spreadsheet would take it for a formula."""
-    return f"'{text}" if FORMULA.match(text) else text
-
-
-def undefused(text: str) -> str:
-    return text[1:] if text.startswith("'") and FORMULA.match(text) else text
