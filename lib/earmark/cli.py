@@ -63,43 +63,15 @@ def check(
     check(data, csv, changes or [])
 
 
-@app.command()
-def predict(
-    out: Annotated[Path, typer.Argument(help="A finished experiment.")],
-    audio: Annotated[list[Path], typer.Argument(help="Files or folders.")],
-    member: Annotated[str | None, typer.Option(help="Use one member, not the blend.")] = None,
-    csv: Annotated[Path | None, typer.Option(help="Write every class's probability here.")] = None,
-    timeline: Annotated[bool, typer.Option("--timeline", help="Score window by window.")] = False,
-    window: Annotated[float, typer.Option(help="Seconds in a timeline's window.")] = 2.0,
-    hop: Annotated[
-        float | None, typer.Option(help="Seconds between windows. Default: one window.")
-    ] = None,
-    threshold: Annotated[
-        float, typer.Option(min=0, max=1, help="Least probability for a window's label.")
-    ] = 0.5,
-    plot: Annotated[
-        Path | None, typer.Option(help="Draw the timeline in this PNG, SVG or PDF.")
-    ] = None,
-    audacity: Annotated[
-        Path | None, typer.Option(help="Write the timeline as an Audacity label track.")
-    ] = None,
-    closed_set: Annotated[
-        bool, typer.Option("--closed-set", help="Label silent and unfamiliar sounds too.")
-    ] = False,
-    trust_code: Annotated[
-        bool, typer.Option("--trust-code", help="Load members that are pickled Python.")
-    ] = False,
-) -> None:
-    """Tag audio with a finished experiment."""
-    from earmark.commands import predict
-    from earmark.runtime import command
+@app.command(
+    add_help_option=False,
+    context_settings={"allow_extra_args": True, "ignore_unknown_options": True},
+)
+def predict(context: typer.Context) -> None:
+    """Tag or search audio with a finished experiment, or make a submission."""
+    from earmark.commands.predict import predict
 
-    ensemble = predict.load(out, member, trust_code=trust_code)
-    if timeline or plot or audacity:
-        settings = {"window": window, "hop": hop, "threshold": threshold, "closed_set": closed_set}
-        predict.over_time(ensemble, audio, plot, csv=csv, audacity=audacity, **settings)
-    else:
-        command.whole_clips(ensemble, audio, csv, closed_set)
+    predict(context.args)  # an exported predict.py shares these options, and has no Typer
 
 
 @app.command()
@@ -107,11 +79,18 @@ def export(
     out: Annotated[Path, typer.Argument(help="A finished experiment.")],
     folder: Annotated[Path, typer.Argument(help="Where to write the model.")],
     member: Annotated[str | None, typer.Option(help="Export one member, not the blend.")] = None,
+    wheels: Annotated[
+        bool | None,
+        typer.Option(help="Fetch packages for Kaggle. Default: for a competition."),
+    ] = None,
+    trust_code: Annotated[
+        bool, typer.Option("--trust-code", help="Run members that are pickled Python.")
+    ] = False,
 ) -> None:
-    """Write a folder that tags audio without Earmark or a framework."""
+    """Write a folder that tags audio without Earmark or a framework, on Kaggle too."""
     from earmark.commands.export import export
 
-    export(out, folder, member)
+    export(out, folder, member, wheels=wheels, trust_code=trust_code)
 
 
 @app.command()

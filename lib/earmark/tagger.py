@@ -1,4 +1,4 @@
-"""A finished experiment as a model in Python: tags, scores over time and embeddings."""
+"""A finished experiment as a model in Python: tags, timelines, events and embeddings."""
 
 import warnings
 from os import PathLike
@@ -10,7 +10,7 @@ import pandas as pd
 
 from earmark.errors import EarmarkError
 from earmark.runner.finished import finished_card
-from earmark.runtime import tagging
+from earmark.runtime import search, tagging
 from earmark.runtime.ensemble import Ensemble
 from earmark.runtime.tagging import Audio, Recording
 from earmark.runtime.timeline import timeline
@@ -86,6 +86,33 @@ class Tagger:
         index = pd.MultiIndex.from_tuples(found.spans, names=["start", "end"])
         table = pd.DataFrame(found.scores, index, self.classes)
         table.insert(0, "label", found.labels, allow_duplicates=True)
+        return table
+
+    def events(
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        threshold: float | None = None,
+        window: float = 2.0,
+        hop: float | None = None,
+    ) -> pd.DataFrame:
+        """When each sound occurs in these recordings: fname, start, end, label and score.
+
+        Files that can't be read get a warning, and are listed in `attrs["unreadable"]`.
+        """
+        recordings = tagging.named(audio, _warn)
+        settings = {"threshold": threshold, "window": window, "hop": hop}
+        rows, unreadable = [], []
+        for name, events, note in search.each(self.ensemble, recordings, settings, sample_rate):
+            if note:
+                _warn(note)
+            if events is None:
+                unreadable.append(name)
+            rows += [(name, *event) for event in events or []]
+        types = {"fname": str, "start": float, "end": float, "label": str, "score": float}
+        table = pd.DataFrame(rows, columns=list(types)).astype(types)
+        table.attrs["unreadable"] = unreadable
         return table
 
     def close(self) -> None:

@@ -1,19 +1,27 @@
 """`earmark export`: a folder that tags audio with only the runtime's four packages."""
 
+import os
 import shutil
+import tempfile
 from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
-from earmark.errors import EarmarkError, some
+from earmark.commands.pace import pace
+from earmark.commands.wheels import fetch
+from earmark.errors import EarmarkError, printable, some
 from earmark.runner.finished import finished_card
 from earmark.runtime.cards import CARD, Card
+from earmark.runtime.listing import EXPERIMENT_MARKER
+from earmark.runtime.progress import warn
 from earmark.system.files import atomic_write, file_digest, read_json, write_json
-from earmark.system.shipped import PACKAGE
+from earmark.system.shipped import PACKAGE, find
 
 MANIFEST = ".exported.json"
-SOURCES = ("errors.py", "runtime/*.py", "system/files.py")
+SOURCES = ("errors.py", "runtime/*.py", "runtime/*.html", "system/files.py")
 PACKAGES = ("numpy", "onnxruntime", "av", "soxr")
+PACKAGE_TEXT = '"""The part of Earmark that an exported model runs on."""\n'
+Files = dict[Path, Path | str]  # each place, and the file or text that goes there
 SCRIPT = '''"""Tag audio with the model in this folder: python predict.py --help"""
 
 from pathlib import Path
@@ -24,23 +32,64 @@ main(Path(__file__).resolve().parent)
 '''
 
 
-def export(out: Path, folder: Path, member: str | None) -> None:
+def export(
+    out: Path, folder: Path, member: str | None, *, wheels: bool | None, trust_code: bool
+) -> None:
     card, folder = finished_card(out, member), folder.expanduser().resolve()
-    places = _places(card, folder)
-    files: dict[Path, Path | str] = {place: path for path, place in places.items()}
+    is_code = any(network.windows is None for network in card.networks)
+    places, requirements, ours = _places(card, folder), _requirements(card), _ours(folder)
+    files: Files = {place: path for path, place in places.items()}
     for path in (path for pattern in SOURCES for path in PACKAGE.glob(pattern)):
         files[folder / "earmark" / path.relative_to(PACKAGE)] = path
-    files |= {folder / "earmark" / part / "__init__.py": "" for part in ("", "system")}
+    files |= {folder / "earmark" / part / "__init__.py": PACKAGE_TEXT for part in ("", "system")}
     files[folder / "predict.py"] = SCRIPT
-    files[folder / "requirements.txt"] = _requirements(card)
+    files[folder / "requirements.txt"] = requirements
+    files[folder / "inference.ipynb"] = _notebook(trust_code=is_code and trust_code)
     files[folder / CARD] = _moved(card, places).text(folder)
-    _write(folder, files)
+    _require_free(folder, files, ours)
+    if wheels is None:
+        is_competition = read_json(out.expanduser() / EXPERIMENT_MARKER).get("submission_header")
+        wheels = bool(is_competition) or any(path.suffix == ".whl" for path in ours)
+    with tempfile.TemporaryDirectory() as scratch:
+        if wheels:
+            files |= _wheels(folder, requirements, ours, Path(scratch))
+            _require_free(folder, files, ours)
+        _write(folder, files, ours)
     size = sum(path.stat().st_size for path in files) / 1e6
-    trust = " --trust-code" * any(network.windows is None for network in card.networks)
-    print(f"Exported {len(card.networks)} networks, {size:,.1f} MB, to {folder}. There, run:")
-    print(
-        f"  pip install -r requirements.txt\n  python predict.py AUDIO... --csv scores.csv{trust}"
-    )
+    print(printable(f"Exported {len(card.networks)} networks, {size:,.1f} MB, to {folder}. There:"))
+    print("  pip install -r requirements.txt")
+    print("  python predict.py AUDIO... --csv scores.csv" + " --trust-code" * is_code)
+    if any(path.suffix == ".whl" for path in files):
+        print("On Kaggle, upload the folder as a data set, and attach it to its inference.ipynb.")
+    if is_code and not trust_code:
+        print(
+            "The model holds pickled Python, which was copied and not run. With --trust-code, it "
+            "is timed, and inference.ipynb may load it."
+        )
+    else:
+        print(pace(Card.read(folder), trust_code=trust_code))
+
+
+def _notebook(*, trust_code: bool) -> str:
+    text = find("notebooks", "inference").read_text(encoding="utf-8")
+    return text.replace("trust_code: bool = False", f"trust_code: bool = {trust_code}")
+
+
+def _wheels(folder: Path, requirements: str, ours: set[Path], scratch: Path) -> Files:
+    """An earlier export's, if it asked for the same packages. With no network there are none."""
+    listed = {folder / name for name in read_json(folder / MANIFEST) if name.endswith(".whl")}
+    asked = folder / "requirements.txt"
+    if listed and {asked, *listed} <= ours and asked.read_text(encoding="utf-8") == requirements:
+        return {path: path for path in listed}
+    print("Fetching wheels for Kaggle. --no-wheels leaves them out.", flush=True)
+    try:
+        return {folder / "wheels" / path.name: path for path in fetch(requirements, scratch)}
+    except EarmarkError as error:
+        warn(
+            f"No wheels were fetched. {error}\nThe folder works wherever its requirements are "
+            "installed. For Kaggle, export again with a network."
+        )
+        return {}
 
 
 def _places(card: Card, folder: Path) -> dict[Path, Path]:
@@ -79,30 +128,44 @@ def _requirements(card: Card) -> str:
     return "".join(f"{line}\n" for line in [*own, *sorted(pickled)])
 
 
-def _write(folder: Path, files: dict[Path, Path | str]) -> None:
-    """Replace an earlier export's files, and nobody else's."""
+def _ours(folder: Path) -> set[Path]:
+    """An earlier export's files that are as it left them."""
     listed = {folder / name: known for name, known in read_json(folder / MANIFEST).items()}
-    ours = {
+    return {
         path
         for path, known in listed.items()
         if path.is_file() and path.resolve().is_relative_to(folder) and file_digest(path) == known
     }
-    if theirs := sorted(
-        path.relative_to(folder) for path in files if path.exists() and path not in ours
-    ):
+
+
+def _require_free(folder: Path, files: Files, ours: set[Path]) -> None:
+    def is_same(path: Path) -> bool:
+        content = files[path]
+        if isinstance(content, Path):
+            return path.is_file() and file_digest(path) == file_digest(content)
+        return path.is_file() and path.read_bytes() == content.encode()
+
+    there = (path for path in files if os.path.lexists(path) and path not in ours)
+    if theirs := sorted(path.relative_to(folder) for path in there if not is_same(path)):
         raise EarmarkError(
             f"{folder} has files that an export would replace, and that are not an earlier "
             f"export's as it left them: {some(theirs, 5)}. Choose another folder."
         )
-    for path in ours - set(files):
-        path.unlink()
+
+
+def _write(folder: Path, files: Files, ours: set[Path]) -> None:
+    """The card goes first and comes back last, so that no mixture of two models can load."""
+    (folder / CARD).unlink(missing_ok=True)
     try:
-        for path, content in files.items():
+        for path, content in sorted(files.items(), key=lambda item: item[0] == folder / CARD):
             with atomic_write(path) as scratch:
                 if isinstance(content, Path):
                     shutil.copyfile(content, scratch)
                 else:
-                    scratch.write_text(content, encoding="utf-8")
+                    scratch.write_bytes(content.encode())
+        for path in ours - set(files):
+            path.unlink()
     finally:
-        written = {p.relative_to(folder).as_posix(): file_digest(p) for p in files if p.is_file()}
+        there = sorted(path for path in {*files, *ours} if path.is_file())
+        written = {path.relative_to(folder).as_posix(): file_digest(path) for path in there}
         write_json(folder / MANIFEST, written)

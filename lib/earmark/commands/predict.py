@@ -1,31 +1,45 @@
-"""`earmark predict`: the runtime's command, and a plot."""
+"""`earmark predict`: the runtime's command, on an experiment, and with a plot."""
 
-from pathlib import Path
-from typing import Any
+import argparse
 
 from earmark.errors import EarmarkError
-from earmark.runner.finished import finished_card
-from earmark.runtime import command, results
-from earmark.runtime.ensemble import Ensemble
-from earmark.system import hardware
+from earmark.runtime import arguments
 
 
-def load(out: Path, member: str | None, *, trust_code: bool) -> Ensemble:
+def predict(words: list[str]) -> None:
+    given = _parse(words)  # before the imports, so that --help is instant
+    from earmark.runner.finished import finished_card
+    from earmark.runtime import command, results
+    from earmark.runtime.ensemble import Ensemble
+    from earmark.system import hardware
+
+    if plot := given.plot:
+        if len(given.audio) > 1 or given.audio[0].is_dir():
+            raise EarmarkError("--plot takes one recording at a time.")
+        results.require_replaceable(plot, "plot")
+        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
+            raise EarmarkError("--plot takes a file that ends in .png, .svg or .pdf.")
     hardware.reuse_buffers()
-    return Ensemble(finished_card(out, member), threads=hardware.threads(), trust_code=trust_code)
-
-
-def over_time(ensemble: Ensemble, audio: list[Path], plot: Path | None, **settings: Any) -> None:
-    if plot and (len(audio) > 1 or audio[0].is_dir()):
-        raise EarmarkError("--plot takes one recording at a time.")
-    results.require_replaceable(plot, "plot")
-    if plot and plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-        raise EarmarkError("--plot takes a file that ends in .png, .svg or .pdf.")
-    timelines = command.over_time(ensemble, audio, **settings)
+    card, threads = finished_card(given.out, given.member), given.threads or hardware.threads()
+    timelines = command.run(Ensemble(card, threads=threads, trust_code=given.trust_code), given)
     if plot:
         from earmark.display import page
         from earmark.display.over_time import timeline_figure
 
         ((name, timeline),) = timelines.items()
-        drawn = timeline_figure(timeline, ensemble.classes, name)
+        drawn = timeline_figure(timeline, card.classes, name)
         command.save(plot, page.picture(drawn, plot.suffix.lower()[1:], dpi=120))
+
+
+def _parse(words: list[str]) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(
+        "earmark predict",
+        "%(prog)s OUT AUDIO... [options]",
+        "Tag or search audio with a finished experiment, or make a submission.",
+    )
+    add = parser.add_argument
+    add("out", metavar="OUT", type=arguments.path, help="a finished experiment, or an export")
+    add("--member", metavar="NAME", help="use one member, not the blend")
+    add("--plot", metavar="FILE", type=arguments.path, help="draw the timeline: PNG, SVG or PDF")
+    arguments.add_options(parser)
+    return arguments.parse(parser, words)

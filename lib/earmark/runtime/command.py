@@ -2,23 +2,21 @@
 
 import argparse
 import os
+import signal
 import sys
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from earmark.errors import EarmarkError, printable, spell_what_the_locale_lacks
-from earmark.runtime import results, tagging
+from earmark.errors import EarmarkError, printable, some, spell_what_the_locale_lacks
+from earmark.runtime import arguments, results, review, search, submitting, tagging
 from earmark.runtime.cards import Card
 from earmark.runtime.decode import UnreadableAudioError
 from earmark.runtime.ensemble import Ensemble
 from earmark.runtime.familiarity import MOST_KEPT
+from earmark.runtime.progress import warn
 from earmark.runtime.timeline import Timeline, timeline
-
-
-def warn(text: str) -> None:
-    print(printable(text), file=sys.stderr)
 
 
 def save(path: Path, content: bytes) -> None:
@@ -68,28 +66,73 @@ def over_time(
     return timelines
 
 
+def _files(audio: list[Path], *, may_be_empty: bool = False) -> dict[str, Path]:
+    found = tagging.named(audio, warn, may_be_empty=may_be_empty)
+    return {name: path for name, path in found.items() if isinstance(path, Path)}
+
+
+def submit(ensemble: Ensemble, audio: list[Path], like: Path, csv: Path) -> None:
+    results.require_receipt(csv)
+    sample = submitting.Sample.read(like)
+    rows = list(submitting.submission(ensemble, sample, _files(audio, may_be_empty=True), warn))
+    results.save_with_receipt(csv, results.csv_bytes(rows, sample.delimiter))
+    print(printable(f"Wrote {len(rows) - 1:,} rows to {csv}."))
+
+
+def _stop_at_once(*_: object) -> None:
+    """A search survives a kill, so there is no need to wait for the recordings under way."""
+    os.write(2, b"\nStopped. The same command continues from here.\n")
+    os._exit(130)
+
+
+def find(ensemble: Ensemble, given: argparse.Namespace, settings: dict[str, float]) -> None:
+    if given.review:
+        if given.review.suffix.lower() not in (".html", ".htm") or given.review == given.events:
+            raise EarmarkError("--review takes a file of its own that ends in .html.")
+        results.require_receipt(given.review)
+    for stop in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(stop, _stop_at_once)
+    recordings, form = _files(given.audio), given.format or "csv"
+    with search.searched(ensemble, recordings, given.events, form, settings, warn) as journal:
+        counts, failed = journal.counts(), journal.unread()
+        if failed:
+            warn("\n  ".join([f"Passed over, as unreadable ({len(failed):,}):", *failed]))
+        if len(failed) == len(recordings):
+            raise EarmarkError("No recording could be searched.")
+        each = some(f"{label} {count:,}" for label, count in counts.items())
+        total = f"{sum(counts.values()):,} events in {len(recordings) - len(failed):,} recordings"
+        print(printable(f"Wrote {total} to {given.events}{': ' * bool(each)}{each}."))
+        if given.review:
+            hits = review.chosen(journal, given.most or arguments.MOST_REVIEWED)
+            page = review.page(ensemble, hits, sum(counts.values()), warn)
+            results.save_with_receipt(given.review, page)
+            print(printable(f"Open {given.review} to confirm or reject {len(hits):,} of them."))
+
+
+def run(ensemble: Ensemble, given: argparse.Namespace) -> dict[str, Timeline]:
+    """Do what the options ask. Returns the timelines, if it made any."""
+    settings = {k: v for k in ("window", "hop", "threshold") if (v := vars(given)[k]) is not None}
+    if given.timeline:
+        settings["closed_set"] = given.closed_set
+        return over_time(ensemble, given.audio, given.csv, given.audacity, **settings)
+    if given.events:
+        find(ensemble, given, settings)
+    elif given.like:
+        submit(ensemble, given.audio, given.like, given.csv)
+    else:
+        whole_clips(ensemble, given.audio, given.csv, given.closed_set)
+    return {}
+
+
 def main(folder: Path) -> None:
     """The command line of the exported model in `folder`."""
     parser = argparse.ArgumentParser(description="Tag audio with the model in this folder.")
-    add = parser.add_argument
-    add("audio", nargs="+", type=Path, help="files or folders")
-    add("--csv", type=Path, help="write every class's probability here")
-    add("--timeline", action="store_true", help="score window by window")
-    add("--window", type=float, default=2.0, help="seconds in a timeline's window")
-    add("--hop", type=float, help="seconds between windows; default: one window")
-    add("--threshold", type=float, default=0.5, help="least probability for a window's label")
-    add("--audacity", type=Path, help="write the timeline as an Audacity label track")
-    add("--closed-set", action="store_true", help="label silent and unfamiliar sounds too")
-    add("--trust-code", action="store_true", help="load models that are pickled Python")
-    add("--threads", type=int, default=min(os.cpu_count() or 1, 8), help="cores to use")
+    arguments.add_options(parser)
     spell_what_the_locale_lacks()
-    given = parser.parse_args()
+    given = arguments.parse(parser)
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     try:
-        ensemble = Ensemble(Card.read(folder), threads=given.threads, trust_code=given.trust_code)
-        if given.timeline or given.audacity:
-            settings = {k: vars(given)[k] for k in ("window", "hop", "threshold", "closed_set")}
-            over_time(ensemble, given.audio, given.csv, given.audacity, **settings)
-        else:
-            whole_clips(ensemble, given.audio, given.csv, given.closed_set)
+        threads = given.threads or cores or 1
+        run(Ensemble(Card.read(folder), threads=threads, trust_code=given.trust_code), given)
     except (EarmarkError, OSError) as error:
         sys.exit(printable(f"Error: {error}"))

@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from itertools import count
 from pathlib import Path
 
@@ -12,7 +12,7 @@ import numpy as np
 from earmark.errors import EarmarkError
 from earmark.runtime.listing import is_audio
 from earmark.runtime.timeline import Timeline
-from earmark.system.files import atomic_write
+from earmark.system.files import atomic_write, file_digest, read_json, write_json
 
 TIMELINE_COLUMNS = ["fname", "start", "end", "label"]
 
@@ -21,14 +21,16 @@ def _number(value: float) -> str:
     return "" if np.isnan(value) else f"{value:.7g}"
 
 
-def _csv(rows: Iterable[Sequence[object]]) -> bytes:
+def csv_bytes(rows: Iterable[Sequence[object]], delimiter: str = ",") -> bytes:
     text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(rows)
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
     return text.getvalue().encode("utf-8", "surrogateescape")
 
 
 def scores_csv(classes: list[str], rows: Mapping[str, np.ndarray]) -> bytes:
-    return _csv([["fname", *classes], *([name, *map(_number, row)] for name, row in rows.items())])
+    return csv_bytes(
+        [["fname", *classes], *([name, *map(_number, row)] for name, row in rows.items())]
+    )
 
 
 def timelines_csv(classes: list[str], timelines: Mapping[str, Timeline]) -> bytes:
@@ -37,7 +39,7 @@ def timelines_csv(classes: list[str], timelines: Mapping[str, Timeline]) -> byte
         for name, own in timelines.items()
         for span, label, scores in zip(own.spans, own.labels, own.scores, strict=True)
     ]
-    return _csv([[*TIMELINE_COLUMNS, *classes], *rows])
+    return csv_bytes([[*TIMELINE_COLUMNS, *classes], *rows])
 
 
 def audacity_track(timeline: Timeline) -> bytes:
@@ -77,17 +79,36 @@ def _kind(content: bytes) -> str:
 
 def require_replaceable(path: Path | None, *kinds: str) -> None:
     """Refuse, before any work, a path that holds something other than one of `kinds`."""
-    if path and is_audio(path.name):  # as in `--csv *.wav`
+    if path:
+        require_free(path, lambda: _kind(path.read_bytes()) in kinds)
+
+
+def require_free(path: Path, is_ours: Callable[[], bool]) -> None:
+    """Refuse a path that holds anything, unless it is a file that `is_ours`."""
+    if is_audio(path.name):  # as in `--csv *.wav`
         raise EarmarkError(f"{path} is audio, and would be overwritten. Name another output file.")
-    if (
-        path
-        and path.exists()
-        and not (path.is_file() and (not path.stat().st_size or _kind(path.read_bytes()) in kinds))
-    ):
+    if path.exists() and not (path.is_file() and (not path.stat().st_size or is_ours())):
         raise EarmarkError(
-            f"{path} exists, and is not an earlier output of this kind. It is left as it is. "
-            "Name another file, or delete that one."
+            f"{path} exists, and is not an earlier output of this kind as Earmark wrote it. "
+            "It is left as it is. Name another file, or delete that one."
         )
+
+
+def _receipt(path: Path) -> Path:
+    return path.with_name(f".{path.name}.receipt")
+
+
+def require_receipt(path: Path) -> None:
+    """For outputs that can't be told by their looks, as a submission from a table of labels."""
+    require_free(path, lambda: file_digest(path) in read_json(_receipt(path)).get("sha256", []))
+
+
+def save_with_receipt(path: Path, content: bytes) -> None:
+    require_receipt(path)
+    with atomic_write(path) as scratch:
+        scratch.write_bytes(content)
+        versions = [file_digest(file) for file in (path, scratch) if file.is_file()]
+        write_json(_receipt(path), {"sha256": versions})  # whichever is there after a kill
 
 
 def save(path: Path, content: bytes) -> Path | None:

@@ -1,6 +1,7 @@
 """From what users hand over, which is files, folders and arrays, to batches of clips."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+import copy
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar
@@ -17,9 +18,10 @@ Recording = str | PathLike[str] | np.ndarray
 Audio = Recording | Sequence[Recording]
 Warn = Callable[[str], None]
 Key = TypeVar("Key")
+Result = TypeVar("Result")
 
 
-def named(audio: Audio, warn: Warn) -> dict[str, Path | np.ndarray]:
+def named(audio: Audio, warn: Warn, *, may_be_empty: bool = False) -> dict[str, Path | np.ndarray]:
     """Each clip under its name: a file's own, its path within a folder, or an array's position."""
     found: list[tuple[str, Path | np.ndarray]] = []
     given = [audio] if isinstance(audio, str | PathLike | np.ndarray) else audio
@@ -30,7 +32,7 @@ def named(audio: Audio, warn: Warn) -> dict[str, Path | np.ndarray]:
             files = sorted(listing.walk(path))
             if odd := [n for n in files if not (listing.is_audio(n) or listing.is_litter(n))]:
                 warn(f"Passed over in {path}, as not named like audio: {some(odd, 10)}")
-            if not (names := list(filter(listing.is_audio, files))):
+            if not (names := list(filter(listing.is_audio, files))) and not may_be_empty:
                 raise EarmarkError(f"There are no audio files under {path}.")
             found += [(name, path / name) for name in names]
         elif path.exists():
@@ -60,7 +62,7 @@ def damage_note(name: str, damage: set[str]) -> str:
 
 
 def decoded(
-    ensemble: Ensemble, clips: dict[str, Path | np.ndarray], sample_rate: int | None, warn: Warn
+    ensemble: Ensemble, clips: Mapping[str, Path | np.ndarray], sample_rate: int | None, warn: Warn
 ) -> Iterator[tuple[str, Clip]]:
     """The clips that have sound. Each of the others, and each damaged one, gets a warning."""
 
@@ -75,7 +77,7 @@ def decoded(
         except decode.UnreadableAudioError as error:
             problem = f"unreadable ({error})"
         except decode.ClipTooLongError:
-            problem = f"over {decode.MAX_CLIP_HOURS} hours long, which only a timeline takes"
+            problem = f"over {decode.MAX_CLIP_HOURS} hours long, which takes --timeline or --events"
         return name, None, f"{name} is {problem}, so it has no scores."
 
     for name, clip, note in in_threads(one, clips, min(ensemble.threads, 4)):
@@ -83,6 +85,15 @@ def decoded(
             warn(note)
         if clip:
             yield name, clip
+
+
+def side_by_side(
+    ensemble: Ensemble, work: Callable[[Ensemble, Key], Result], recordings: Sequence[Key]
+) -> Iterator[Result]:
+    """`work` on each recording, in order. The cores are shared out among several at once."""
+    at_once, share = max(min(ensemble.threads, len(recordings)), 1), copy.copy(ensemble)
+    share.threads = -(-ensemble.threads // at_once)
+    return in_threads(lambda recording: work(share, recording), recordings, at_once)
 
 
 def batched(clips: Iterable[tuple[Key, Clip]]) -> Iterator[tuple[list[Key], list[Clip]]]:

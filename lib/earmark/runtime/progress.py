@@ -1,0 +1,30 @@
+"""How far a long job is: one line on a terminal, and a line now and then in a log."""
+
+import sys
+import time
+from collections.abc import Iterable, Iterator
+from datetime import timedelta
+from typing import TypeVar
+
+from earmark.errors import printable
+
+Item = TypeVar("Item")
+CLEAR_LINE = "\r\x1b[K"
+
+
+def warn(text: str) -> None:
+    print(CLEAR_LINE * sys.stderr.isatty() + printable(text), file=sys.stderr)
+
+
+def counted(files: Iterable[Item], total: int) -> Iterator[Item]:
+    """`files`, with how many are done on standard error, once that has taken a while."""
+    is_terminal = sys.stderr.isatty()
+    began = shown = time.monotonic()
+    for done, file in enumerate(files, 1):
+        yield file
+        if (now := time.monotonic()) - shown > (0.2 if is_terminal else 10):
+            shown, left = now, timedelta(seconds=round((now - began) * (total - done) / done))
+            line = f"{done:,} of {total:,} files, about {left} to go"
+            sys.stderr.write(CLEAR_LINE + line if is_terminal else f"{line}\n")
+            sys.stderr.flush()
+    sys.stderr.write(CLEAR_LINE * is_terminal)
