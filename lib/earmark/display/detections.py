@@ -13,7 +13,9 @@ from earmark.data.dataset import Dataset
 from earmark.data.mel import Mel
 from earmark.display import charts, page
 from earmark.display.fragments import player_html
+from earmark.runtime.cards import Detector
 from earmark.scoring.event_board import fold_detections
+from earmark.scoring.event_fitting import scored_truth
 from earmark.training.batches import Batch
 
 RATE, BANDS, COLUMNS = 32000, 64, 400
@@ -135,14 +137,14 @@ def varied(events: pd.DataFrame, most: int = 6) -> pd.DataFrame:
     ]
 
 
-def typical(events: pd.DataFrame) -> pd.DataFrame:
+def _typical(events: pd.DataFrame) -> pd.DataFrame:
     """An event of median length from each of the commonest classes."""
     by_length = events.iloc[np.argsort((events["end"] - events["start"]).to_numpy(), kind="stable")]
     groups = sorted((own for _, own in by_length.groupby("label")), key=len, reverse=True)
     return pd.DataFrame([own.iloc[len(own) // 2] for own in groups[:MOST_CLASSES]])
 
 
-def lengths(events: pd.DataFrame) -> None:
+def _lengths(events: pd.DataFrame) -> None:
     """Each class's count, and the spread of its events' lengths."""
     seconds = (events["end"] - events["start"]).groupby(events["label"])
     rows = pd.DataFrame(
@@ -160,6 +162,32 @@ def lengths(events: pd.DataFrame) -> None:
     )
     drawn.axes[0].set_xlim(left=0)
     page.show(drawn)
+
+
+def overview(dataset: Dataset) -> None:
+    """The training recordings' events: their lengths, a stretch of them, and one of each class."""
+    events = scored_truth(dataset, dataset.train.index)[1]
+    _lengths(events)
+    stretch(dataset, {"annotated": events})
+    in_context(dataset, _typical(events), {"annotated": events})
+
+
+def settings(shares: Mapping[str, float], detector: Detector) -> None:
+    def lasting(frames: float) -> str:
+        return f"{frames * detector.step:.3g} s"
+
+    page.facts(
+        {
+            "shares": shares,
+            "a frame": lasting(1),
+            "smoothed over": lasting(detector.smoothing),
+            "runs are found in": "the classes' sum" if detector.exclusive else "each class",
+            "above the level": detector.level,
+            "merged across gaps of": lasting(detector.gap),
+            "no shorter than": lasting(detector.shortest),
+            "widened at each end by": lasting(detector.margin),
+        }
+    )
 
 
 def precision_against_recall(candidates: pd.DataFrame, truth: pd.DataFrame) -> None:
