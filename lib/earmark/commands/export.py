@@ -1,6 +1,7 @@
 """`earmark export`: a folder that tags audio with only the runtime's four packages."""
 
 import os
+import re
 import shutil
 import tempfile
 from dataclasses import replace
@@ -61,6 +62,8 @@ def export(
     print("  python predict.py AUDIO... --csv scores.csv" + " --trust-code" * is_code)
     if any(path.suffix == ".whl" for path in files):
         print("On Kaggle, upload the folder as a data set, and attach it to its inference.ipynb.")
+    if is_code:
+        print("Pickled members load only under the version of Python that trained them.")
     if is_code and not trust_code:
         print(
             "The model holds pickled Python, which was copied and not run. With --trust-code, it "
@@ -119,11 +122,8 @@ def _moved(card: Card, places: dict[Path, Path]) -> Card:
 
 def _requirements(card: Card) -> str:
     """The ranges that Earmark itself asks for, and the exact versions behind any pickle."""
-    own = [
-        line
-        for line in metadata.requires("earmark") or []
-        if line.split(">")[0].split("<")[0] in PACKAGES
-    ]
+    ranges = {re.split(r"[<>=~!]", line)[0]: line for line in metadata.requires("earmark") or []}
+    own = [ranges.get(name, name) for name in PACKAGES]
     pickled = {line for network in card.networks for line in network.requires}
     return "".join(f"{line}\n" for line in [*own, *sorted(pickled)])
 
