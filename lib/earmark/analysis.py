@@ -20,30 +20,26 @@ class Analysis:
     results: Path
 
 
-def open_analysis(
-    out: str, data: str, names: list[str], folds: list[int], *, notebook: dict[str, Any]
-) -> Analysis:
-    """The named members, or all that share folds.
+def open_trained(out: str, data: str, *, notebook: dict[str, Any]) -> Experiment:
+    """With no `out` or `data`, what the training notebooks made on their own defaults.
 
-    With no `out` or `data`, these are the training notebooks' on their own defaults. Where there
-    are none yet, two small ones are trained.
+    Where they have made nothing yet, two small members are trained.
     """
     if not out and not data and not any(own_folder(data).glob(f"members/*/fold*/{PROVENANCE}")):
         from earmark.runner.run import run
 
-        print(
-            "No notebook has trained a member yet, so two small ones are, on the demo data (once)."
-        )
+        print("No notebook has trained a member yet, so two small ones are trained on the demo.")
+        place = shipped.outputs_folder() / "notebook-analysis"
         with console.capture():
-            out = str(
-                run(
-                    "sketch",
-                    "demo",
-                    shipped.outputs_folder() / "notebook-analysis",
-                    train_only=True,
-                )
-            )
-    experiment = open_experiment(out, data, notebook=notebook)
+            out = str(run("sketch", "demo", place, train_only=True))
+    return open_experiment(out, data, notebook=notebook)
+
+
+def open_analysis(
+    out: str, data: str, names: list[str], folds: list[int], *, notebook: dict[str, Any]
+) -> Analysis:
+    """The named members, or all that share folds."""
+    experiment = open_trained(out, data, notebook=notebook)
     results = experiment.out
     if by_hand() and (results / "steps" / "05_ensemble").exists():
         results /= "by-hand"

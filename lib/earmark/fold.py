@@ -15,6 +15,7 @@ import pandas as pd
 
 from earmark.data.event_windows import as_windows, span_for
 from earmark.data.partition import assign_folds
+from earmark.data.pseudo import with_pseudo_labels
 from earmark.data.split import Split
 from earmark.errors import EarmarkError
 from earmark.experiment import Experiment, by_hand
@@ -25,7 +26,7 @@ from earmark.runtime.windows import Outputs
 from earmark.scoring import predictions
 from earmark.scoring.event_board import fold_scores
 from earmark.scoring.metrics import headline_score, oof_scores
-from earmark.store.out import PROVENANCE, fold_folder, set_aside, table_name
+from earmark.store.out import PROVENANCE, final_fold, set_aside, table_name, training_folder
 from earmark.store.records import pretraining_of
 from earmark.system.files import write_json, write_text
 from earmark.training import detectors, loop, reruns, saving
@@ -51,7 +52,14 @@ class Fold:
 
     @property
     def folder(self) -> Path:
-        return fold_folder(self.experiment.out, self.member, self.number)
+        return training_folder(
+            self.experiment.out, self.member, self.number, self.experiment.dataset.folds
+        )
+
+    @property
+    def is_final(self) -> bool:
+        """Whether this is the fit on all the training clips, which has no score of its own."""
+        return self.number not in self.experiment.dataset.folds
 
     @property
     def classes(self) -> list[str]:
@@ -83,26 +91,31 @@ class Fold:
 
     @cached_property
     def held_out_recordings(self) -> Split:
+        """For a final fit, a few training clips stand in: to look at, and to check the graph."""
         dataset = self.experiment.dataset
-        return dataset.split(dataset.train[dataset.train["fold"] == self.number], self.rate)
+        rows = dataset.train[dataset.train["fold"] == self.number]
+        return dataset.split(dataset.train[:8] if self.is_final else rows, self.rate)
 
     @cached_property
     def recordings(self) -> Split:
-        """The other folds, with the user's corrections, less any source of a held-out clip."""
+        """The other folds, with the user's corrections, less any source of a held-out clip.
+
+        A student also gets the clips that this fold's teachers have labelled.
+        """
         dataset = self.experiment.dataset
         rows = dataset.train
-        rows = rows[
-            ~rows["source"].isin(self.held_out_recordings.sources) & (rows["excluded"] == 0)
-        ]
+        held_out = rows["source"][rows["fold"] == self.number]
+        rows = rows[~rows["source"].isin(held_out) & (rows["excluded"] == 0)]
         if rows.empty:
             raise EarmarkError(
                 f"Fold {self.number} has nothing to train on: all is excluded or of its sources."
             )
         corrected = rows["correction"] != ""
         label = rows["correction"].where(corrected, rows["label"])
-        return dataset.split(
-            rows.assign(label=label, verified=corrected | (rows["verified"] == 1)), self.rate
-        )
+        rows = rows.assign(label=label, verified=corrected | (rows["verified"] == 1))
+        if table := self.experiment.cells.current().get("pseudo_labels"):
+            return with_pseudo_labels(dataset.split(rows, self.rate), dataset, Path(table))
+        return dataset.split(rows, self.rate)
 
     @cached_property
     def test(self) -> Split:
@@ -118,7 +131,8 @@ class Fold:
             "training folds": self.train,
             "of those, scored to pick the checkpoint": validation,
         }
-        parts |= {f"held out (fold {self.number})": self.held_out, "test": self.test}
+        parts |= {} if self.is_final else {f"held out (fold {self.number})": self.held_out}
+        parts |= {"test": self.test}
         rows = {name: (len(part), int(part.verified.sum())) for name, part in parts.items() if part}
         return pd.DataFrame.from_dict(rows, "index", columns=["clips", "verified"])
 
@@ -127,6 +141,8 @@ class Fold:
 
     def scores(self, held_out: Mapping[str, np.ndarray] | None = None) -> pd.DataFrame:
         """A row of scores for each named set of predictions, or for those that `finish` saved."""
+        if self.is_final:
+            return pd.DataFrame()
         if self.events is not None and held_out is None:
             return (
                 fold_scores(self.experiment.dataset, self.folder).rename(self.member).to_frame().T
@@ -268,9 +284,18 @@ class Fold:
             path = folder / ("model.onnx" if len(models) == 1 else f"model-{number}.onnx")
             network = saving.save_model(model, self.train, path, self.experiment.out / "trunks")
             if "embedding" in own and self.events is None:
-                network = saving.with_familiarity(network, model, self.train, own["embedding"])
+                network = saving.with_familiarity(
+                    network, model, self.train, self._unseen(own["embedding"])
+                )
             networks.append(network)
         self._write_card(folder, networks, joined(held_out, None))
+
+    def _unseen(self, embeddings: np.ndarray) -> np.ndarray | Card:
+        """What tells how familiar new clips are. A final fit has none, and asks a fold."""
+        if not self.is_final:
+            return embeddings
+        cards = sorted(self.folder.parent.glob(f"fold*/{CARD}"))
+        return Card.read(cards[0].parent) if cards else embeddings
 
     def _save_function(self, folder: Path, predict: saving.Function) -> None:
         held_out, test = (saving.apply(predict, part) for part in self._to_score())
@@ -303,8 +328,9 @@ class Fold:
         priors = np.tile(self.train.targets.mean(axis=0), (len(names), 1))
         rows = predictions.table(names, self.classes, priors)
         rows.loc[self.test.names] = predictions.table(self.test.names, self.classes, test)
-        oof = predictions.table(self.held_out_recordings.names, self.classes, held_out)
-        predictions.write(folder / table_name("oof", pooling), oof)
+        if not self.is_final:
+            oof = predictions.table(self.held_out_recordings.names, self.classes, held_out)
+            predictions.write(folder / table_name("oof", pooling), oof)
         predictions.write(folder / table_name("test", pooling), rows)
 
 
@@ -312,8 +338,9 @@ def open_fold(
     experiment: Experiment, *, member: str, fold: int, sample_rate: int, seed: int
 ) -> Fold:
     """Begin a fold. By hand, this never touches the runner's work."""
-    if fold not in experiment.dataset.folds:
-        raise EarmarkError(f"There is no fold {fold}: the folds are {experiment.dataset.folds}.")
+    folds = experiment.dataset.folds
+    if fold not in folds and (fold != final_fold(folds) or not experiment.is_runners):
+        raise EarmarkError(f"There is no fold {fold}: the folds are {folds}.")
     member = safe_name("member", member)
     if by_hand() and experiment.is_runners:
         member += "-by-hand"
@@ -329,8 +356,10 @@ def validation_slice(train: Split, share: float) -> tuple[Split, Split | None]:
     if not share:
         return train, None
     chosen = (
-        assign_folds(train.targets, train.verified, train.sources, max(round(1 / share), 2)) == 1
+        assign_folds(train.hard_targets, train.verified, train.sources, max(round(1 / share), 2))
+        == 1
     )
+    chosen &= (train.targets == train.hard_targets).all(axis=1)  # no pseudo-label is scored
     emptied = train.targets[~chosen].sum(axis=0) == 0
     chosen &= ~np.isin(train.sources, train.sources[train.targets[:, emptied].any(axis=1)])
     if not chosen.any():

@@ -1,190 +1,185 @@
+"""Notebook 02's own cells, against the report and against independent answers."""
+
 import sys
 
-import keras
 import librosa
 import numpy as np
 import pytest
-import tensorflow as tf
-from benchmarks import literal
-from helpers import read, tone, tones
+from cells import run_cells
+from helpers import tone, tones
 
-from earmark.data.waves import Wave
-from earmark.densenet.fit import KerasLearner
-from earmark.densenet.layers import Heads
-from earmark.densenet.loss import cross_entropy, mask
-from earmark.densenet.model import densenet, parameter_count
-from earmark.densenet.optimiser import orthogonalised
-from earmark.densenet.predict import Ensemble, Scorer
+from earmark.errors import EarmarkError
 from earmark.runner.recipe import load_recipe
+from earmark.runtime.cards import Card
+from earmark.runtime.ensemble import Clip, Ensemble
+from earmark.runtime.waves import Wave
 from earmark.training.batches import Batch
+from earmark.training.keras_adapter import KerasLearner, KerasStage
 
-SMALL = {
-    "logmel": {"stem_filters": 15, "widths": [16, 8, 8, 8, 8, 8, 8]},
-    "waveform": {"stem_filters": 1, "widths": [2, 4, 8, 16]},
-}
+# isort: split
+import kapre
+import keras
+import tensorflow as tf
+from keras import layers
+
+from earmark.training.optimisers import FusedAdam, Muon, orthogonalised
+
 WAVES = np.stack([tone(200 * n, 0.128, 32000, n) * n / 4 for n in (1, 2, 3, 4)]).astype("f")
 TARGETS = np.eye(3, dtype="f")[[0, 1, 2, 0]]
 BATCH = Batch(WAVES, TARGETS, np.zeros(4, bool), np.arange(4))
 
 
-def small(frontend="logmel", **changes):
-    return densenet(frontend, seed=0, classes=3, sample_rate=32000, **SMALL[frontend] | changes)
+@pytest.fixture(scope="module")
+def cells(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("densenet")
+    usual = {"data": str(tones(folder / "data")), "out": str(folder / "out"), "sample_rate": 32000}
+    usual |= {"widths": [4], "precision": "float32", "validation_share": 0}
+    return lambda before="run.fit(", **parameters: run_cells("02", before, **usual | parameters)
 
 
-@pytest.mark.parametrize(("frontend", "count"), [("logmel", 11_092_200), ("waveform", 16_521_187)])
-def test_the_recipes_networks_have_the_published_size(frontend, count):
-    settings = load_recipe("jeong2018").members[frontend].settings
-    design = {key: settings[key] for key in ("widths", "stem_filters", "heads", "bands")}
-    assert (
-        parameter_count(densenet(frontend, seed=0, classes=41, sample_rate=32000, **design))
-        == count
-    )
+def count(*parts):
+    return sum(int(np.prod(w.shape)) for part in parts for w in part.trainable_weights)
 
 
-@pytest.mark.parametrize("quick", [False, True])
-def test_the_front_end_matches_librosa(quick):
-    samples, model = tone(900, 2, 32000).astype("f"), small()
+@pytest.mark.parametrize(("frontend", "size"), [("logmel", 11_092_200), ("waveform", 16_521_187)])
+def test_the_recipes_networks_have_the_published_size(cells, tmp_path, frontend, size):
+    data = tones(tmp_path / "data", [f"c{n}" for n in range(41)], each=2, tests=0)
+    own = cells(data=str(data), out=str(tmp_path / "out"), **load_recipe("jeong2018").members[frontend].settings)
+    assert count(own["front"], own["block"], own["head"]) == size
+
+
+def test_the_front_end_matches_librosa(cells):
+    samples = tone(900, 2, 32000).astype("f")
     mel = librosa.feature.melspectrogram(
-        y=np.pad(samples, (0, 1024 - 128)),
-        sr=32000,
-        n_fft=1024,
-        hop_length=128,
-        n_mels=64,
-        center=False,
-        power=1,
+        y=np.pad(samples, (0, 1024 - 128)), sr=32000, n_fft=1024, hop_length=128, n_mels=64, center=False, power=1
     )
-    ours = model.decibels(model.front(tf.constant(samples[None]), quick=quick))[0].numpy()
-    assert ours.shape == (500, 64)
-    assert ours == pytest.approx(10 * np.log10(np.maximum(mel.T, 1e-5)), abs=0.02)
+    ours = cells(hop=128)["front"](samples[None])[0].numpy()
+    assert ours.shape == (500, 64) and ours == pytest.approx(mel.T, rel=2e-3, abs=1e-5)
 
 
-@pytest.mark.parametrize(("frontend", "repeats"), [("logmel", 1), ("logmel", 5), ("waveform", 1)])
-def test_outputs_and_gradients_are_the_literal_networks(frontend, repeats):
-    """With five repeats there are more frames than bands, so the map is turned."""
-    waves = np.tile(WAVES, repeats)
-    ours, random = small(frontend), np.random.default_rng(0)
-    theirs, made = literal.literal(frontend, classes=3, **SMALL[frontend])
-    for weight in (w for layer in made[1:] for w in layer.weights if len(w.shape) == 1):
-        weight.assign_add(random.uniform(-0.3, 0.3, weight.shape))
-    literal.copy_weights(ours, made)
-    odd = waves[:, :-95]
-    assert ours(odd).numpy() == pytest.approx(theirs(odd[..., None]).numpy(), abs=1e-4)
-    with tf.GradientTape(persistent=True) as tape:
-        scores = ours(waves, training=True), theirs(waves[..., None], training=True)
-        losses = [tf.reduce_mean(cross_entropy(TARGETS, s, multilabel=False)) for s in scores]
-    assert scores[0].numpy() == pytest.approx(scores[1].numpy(), abs=1e-4)
-    pairs = [(a, b) for a, b in literal.pairs(ours, made) if a.trainable]
-    got = tape.gradient(losses[0], [a.value for a, _ in pairs], unconnected_gradients="zero")
-    wanted = tape.gradient(losses[1], [[w.value for w in b] for _, b in pairs])
-    for index, (a, b) in enumerate(zip(got, map(literal.joined, wanted), strict=True)):
-        if (frontend, index) != ("logmel", 1):  # the waveform's offset, where the gradient stops
-            assert a.numpy() == pytest.approx(b, abs=2e-3 + 0.01 * float(np.abs(b).max())), index
+def test_a_module_is_the_reports_in_stock_layers(cells):
+    """The report gates, concatenates and then pools, with Keras's own normalisation."""
+    given, random = keras.Input((9, 10, 5)), np.random.default_rng(0)
+    ours = keras.Model(given, cells()["dense_module"](given, 4, 3))
+    y = layers.Conv2D(4, 1)(layers.ReLU()(layers.BatchNormalization(momentum=0.9)(given)))
+    y = layers.Conv2D(4, 3, padding="same")(layers.ReLU()(layers.BatchNormalization(momentum=0.9)(y)))
+    gate = layers.Dense(4, "sigmoid")(layers.Dense(2, "relu")(layers.GlobalAveragePooling2D(keepdims=True)(y)))
+    theirs = keras.Model(given, layers.MaxPooling2D(padding="same")(layers.Concatenate()([given, y * gate])))
+    weights = [random.uniform(0.2, 1, w.shape) * (-1) ** random.integers(w.ndim, size=w.shape) for w in ours.get_weights()]
+    x = random.normal(size=(16, 9, 10, 5)).astype("f")
+    for model in (ours, theirs):
+        model.set_weights(weights)
+    for training in (True, False):
+        assert ours(x, training=training).numpy() == pytest.approx(theirs(x, training=training).numpy(), abs=5e-3)
 
 
-def test_bfloat16_stays_close():
-    model = small()
-    front = model.front(tf.constant(WAVES), True)
-    full, reduced = (
-        model.heads(model.embed(front, True, d)).numpy() for d in ("float32", "bfloat16")
-    )
-    assert reduced == pytest.approx(full, abs=0.03)
+def test_heads_average_probabilities_not_logits(cells):
+    head = cells(heads=2)["averaged_heads"](1)
+    head.set_weights([np.log([[8, 1, 1, 1, 1, 2]]), np.zeros(6)])
+    assert head(np.ones((1, 1))).numpy()[0] == pytest.approx([0.525, 0.175, 0.3])
 
 
-def test_heads_average_probabilities_not_logits():
-    heads = Heads(1, 2, 2, multilabel=False)
-    heads.kernels.assign(np.log([[[9, 1], [1, 1]]]))
-    assert heads(tf.ones((1, 1))).numpy()[0] == pytest.approx([0.7, 0.3])
+class Loaded:
+    """A generator whose draws are known."""
+
+    def beta(self, a, b):
+        assert a == b == 0.4
+        return 0.25
+
+    def integers(self, high):
+        return 1
+
+    def random(self):
+        return 0.5
 
 
-def test_the_loss_and_its_mask_by_hand():
-    loss = cross_entropy(tf.constant([[0.75, 0.25]]), tf.constant([[0.5, 0.25]]), multilabel=False)
-    assert loss.numpy() == pytest.approx([1.25 * np.log(2)])
-    losses, verified = (
-        tf.constant([10.0, 9.0, 8.0, 7.9, 9.0]),
-        tf.constant([True, False, False, False, True]),
-    )
-    assert mask(losses, verified, 0.8).numpy().tolist() == [True, False, False, True, True]
+def test_mixup_is_equation_2_with_the_drawn_clip_dominant(cells):
+    own = cells(sample_rate=16000, crop_samples=4800, crops="centre")
+    x, y = own["mixup"](0, Loaded())
+    j, k = (samples - samples.mean() for samples, _ in (librosa.load(p, sr=None) for p in own["train"].paths[:2]))
+    assert x == pytest.approx(0.5 * (0.75 * j / np.abs(j).max() + 0.25 * k / np.abs(k).max()), abs=1e-4)
+    assert y == pytest.approx(np.array([0.75, 0.25]) @ own["train"].targets[:2])
 
 
-def test_the_mask_waits_for_its_warm_up():
-    learner = KerasLearner(small(widths=[4]), mask_ratio=0.8, mask_warmup=0.2)
-    half = BATCH._replace(verified=np.arange(4) < 2)
-    assert learner.step(half, 0, 0.1)[1].all() and not learner.step(half, 0, 0.2)[1].all()
-    assert learner.step(BATCH, 0, 0.2)[1].all()  # untrained, it would drop most of the batch
+def test_the_loss_and_its_mask_by_hand(cells):
+    loss = cells(mask_ratio=0.8, mask_warmup=0.2)["masked_loss"]
+
+    def kept(losses, verified, done=0.5):
+        scores = tf.exp(-tf.constant(losses))[:, None]
+        return loss(tf.ones((len(losses), 1)), scores, tf.constant(verified) > 0, tf.constant(done)).numpy()
+
+    assert kept([5.0, 4.5, 4.01, 3.9, 4.5], [1, 0, 0, 0, 1]) == pytest.approx([5, 0, 0, 3.9, 4.5], abs=1e-3)
+    assert kept([5.0, 4.5, 1], [1, 0, 0], done=0.1).all()  # the warm-up
+    assert kept([5.0, 4.5, 4.4], [1, 0, 0]).all()  # it would drop most of the batch
 
 
-def test_the_fused_optimiser_is_keras_adam():
-    ours, theirs, adam = small(widths=[4]), small(widths=[4]), keras.optimizers.Adam(0.01)
-    learner = KerasLearner(ours, precision="float32")
-    for _ in range(3):
-        learner.step(BATCH, 0.01, 0)
-        with tf.GradientTape() as tape:
-            loss = tf.reduce_mean(
-                cross_entropy(TARGETS, theirs(WAVES, training=True), multilabel=False)
-            )
-        weights = theirs.trainable_weights
-        adam.apply(
-            tape.gradient(loss, [w.value for w in weights], unconnected_gradients="zero"), weights
-        )
-    assert ours.heads.kernels.numpy() == pytest.approx(theirs.heads.kernels.numpy(), abs=1e-3)
-
-
-@pytest.mark.parametrize("inference", ["whole", "windows"])
-def test_each_clip_scores_as_it_does_alone(inference):
-    scorer = Scorer(small(widths=[4, 4], hop=512), crop_samples=8192, inference=inference)
-    lengths = [0.02, 0.5, 0.7, 0.5, 31]
-    waves = [Wave.of(tone(300 * n, s, 32000).astype("f")) for n, s in enumerate(lengths, 1)]
-    waves.append(Wave.of(np.zeros(9000, "f")))
-    together = scorer(waves)
-    assert together == pytest.approx(np.vstack([scorer([wave]) for wave in waves]), abs=1e-5)
-    assert together.sum(axis=1) == pytest.approx(1, abs=1e-5)
-    if inference == "whole":
-        assert together[2] == pytest.approx(
-            scorer.model(waves[2].normalised()[None])[0].numpy(), abs=1e-4
-        )
-    assert "torch" not in sys.modules
+def test_the_fused_optimiser_is_keras_adam(cells):
+    results = []
+    for optimiser in (FusedAdam(), keras.optimizers.Adam()):
+        own = cells()
+        learner = KerasLearner([own["front"], own["block"], own["head"]], keras.losses.categorical_crossentropy, optimiser)
+        results.append([learner.step(BATCH, 0.01, 0)[0] for _ in range(4)])
+    assert results[0] == pytest.approx(results[1], abs=1e-3) and results[0][3] < results[0][0]
 
 
 @pytest.mark.parametrize("shape", [(72, 8), (16, 16), (4, 12)])
-@pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
-def test_orthogonalising_keeps_directions_and_evens_their_sizes(shape, dtype):
+def test_orthogonalising_keeps_directions_and_evens_their_sizes(shape):
     left, _, right = np.linalg.svd(np.random.default_rng(0).normal(size=shape), full_matrices=False)
     matrix = left * np.geomspace(1e-3, 1e-4, min(shape)) @ right
-    result = orthogonalised(tf.constant(matrix, tf.float32), dtype).numpy()
+    result = orthogonalised(tf.constant(matrix, tf.float32)).numpy()
     assert left.T @ result @ right.T == pytest.approx(0.95 * np.eye(min(shape)), abs=0.35)
 
 
-def test_muon_learns_and_resumes_exactly():
-    ours, resumed = (KerasLearner(small(widths=[8]), optimiser="muon") for _ in range(2))
-    before = ours.model.dense_modules[0].filters.numpy()
+def users_model():
+    keras.utils.set_random_seed(0)
+    stft = kapre.composed.get_stft_magnitude_layer(n_fft=64, win_length=48, hop_length=40, pad_begin=True, return_decibel=True)
+    rest = [layers.BatchNormalization(), layers.Conv2D(8, 3), layers.Dropout(0.2), layers.Conv2D(8, 3, activation="tanh")]
+    start = [keras.Input((4096,)), layers.Reshape((4096, 1)), stft]
+    return keras.Sequential([*start, *rest, layers.GlobalMaxPooling2D(), layers.Dense(3, "softmax")])
+
+
+@pytest.mark.parametrize("optimiser", [Muon, keras.optimizers.RMSprop])
+def test_any_model_learns_and_resumes_exactly(optimiser):
+    ours, resumed = (KerasLearner(users_model(), keras.losses.CategoricalCrossentropy(), optimiser()) for _ in "12")
     first = ours.step(BATCH, 0.01, 0)[0]
-    moved = (ours.model.dense_modules[0].filters.numpy() - before).reshape(72, 8)
-    assert np.linalg.cond(moved) < 2  # Adam's first step is a matrix of signs, and far from that
     resumed.restore(*ours.state())
     losses = [[learner.step(BATCH, 0.01, 0)[0] for _ in range(20)] for learner in (ours, resumed)]
-    assert losses[0] == losses[1] and losses[0][-1] < first / 2
+    assert losses[0] == losses[1] and losses[0][-1] < first
 
 
-@pytest.mark.parametrize("labels", ["one", "several"])
-def test_refitted_heads_tell_the_clips_apart_and_are_saved(tmp_path, labels):
-    dataset = read(tones(tmp_path / "data"), multilabel=labels == "several")
-    train, held_out = (
-        dataset.split(dataset.train[dataset.train["fold"] == fold], 32000) for fold in (1, 2)
-    )
-    untrained = small(widths=[8], multilabel=dataset.multilabel)
-    scorer = Scorer(untrained, crop_samples=2048, inference="windows")
-    scorer.refit(train)
-    scores = scorer(held_out.waves())
-    assert scores.argmax(axis=1).tolist() == held_out.targets.argmax(axis=1).tolist()
-    assert scorer([]).shape == (0, 3)
-    loaded = Ensemble([(tmp_path, scorer.save(tmp_path))])
-    assert loaded.scores(list(held_out.waves()), None)[0] == pytest.approx(scores, abs=1e-5)
+def test_a_users_model_with_kapre_inside_is_saved_as_a_graph(cells):
+    own, model = cells(member="mine"), users_model()
+    own["run"].finish(own["Model"](model, windows=own["Windows"](4096)))
+    saved = Ensemble(Card.read(own["run"].folder), threads=1)
+    wave = Wave.of(WAVES[0], 32000)
+    expected = model(wave.normalised()[None]).numpy()
+    assert saved.scores([Clip({32000: wave}, 0)]) == pytest.approx(expected, abs=1e-3)
+    with pytest.raises(EarmarkError, match="no probabilities"):
+        own["run"].finish(own["Model"](keras.Sequential([model, layers.Rescaling(-1)]), windows=own["Windows"](4096)))
 
 
-def test_a_contrast_stem_is_blind_to_level_and_the_floor_hides_what_is_fainter(tmp_path):
-    small(widths=[4], contrast_stem=True, noise_floor=0.01).save(tmp_path / "model.keras")
-    model = keras.saving.load_model(tmp_path / "model.keras")
-    flat = model.stem.call(tf.fill((1, 3, 3, 1), 5.0))[0, 1, 1].numpy()
-    assert flat == pytest.approx([5] + [0] * 15, abs=1e-5)
-    silence, faint, heard = (model(WAVES[:1] * gain).numpy() for gain in (0, 1e-6, 1))
-    assert faint == pytest.approx(silence, abs=1e-4) and heard != pytest.approx(silence, abs=1e-3)
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"precision": "bfloat16", "hop": 64, "crop_samples": 8192},
+        {"frontend": "waveform", "stem_filters": 1, "crop_samples": 1000},
+        {"mix": "spectra", "inference": "windows", "refit_heads": True, "contrast_stem": True, "stem_stride": 2, "crop_samples": 4096},
+    ],
+    ids=["logmel", "waveform", "refitted"],
+)
+def test_the_saved_graph_scores_each_clip_as_the_network_does_alone(cells, settings):
+    own = cells(None, steps=5, **settings)
+    saved, final = Ensemble(Card.read(own["run"].folder), threads=1), own["final"]
+    waves = [Wave.of(tone(300 * n, s, 32000).astype("f"), 32000) for n, s in enumerate([0.02, 0.7, 0.51, 0.7], 1)]
+    together = saved.scores([Clip({32000: wave}, 0) for wave in waves], closed_set=True)
+    for wave, scores in zip(waves, together, strict=True):
+        x = np.stack(list(final.windows.cut(wave)))
+        for stage in final.stages:
+            x = stage(x)
+        expected = np.exp(x.mean(axis=0)) if final.pool_logits else x.mean(axis=0)
+        assert scores == pytest.approx(expected / expected.sum(), abs=2e-3)
+    if settings.get("contrast_stem"):
+        stem = next(layer for layer in own["block"].layers if isinstance(layer, layers.Conv2D))
+        assert stem.kernel.numpy().sum(axis=(0, 1)) == pytest.approx(0, abs=1e-5)
+        assert len(saved.networks[0].files) == 2  # folds share the front end
+    assert isinstance(final.stages[0], KerasStage) and "torch" not in sys.modules

@@ -7,7 +7,7 @@ from typing import Any
 from earmark.errors import EarmarkError, nearest
 from earmark.runtime.cards import CARD, FORMAT, Card
 from earmark.runtime.listing import EXPERIMENT_MARKER, is_experiment
-from earmark.store.out import PROVENANCE, fold_folder, table_name
+from earmark.store.out import PROVENANCE, predicting_folders, table_name
 from earmark.store.records import are_whole
 from earmark.system.files import read_json
 
@@ -55,7 +55,7 @@ def _fold_folders(out: Path, name: str, folds: list[int], facts: dict[str, Any])
     known = [path.name for path in out.glob("members/*")]
     if name not in known:
         raise EarmarkError(f"{out.name} has no member {name!r}. {nearest(name, known)}")
-    folders = [fold_folder(out, name, fold) for fold in folds]
+    folders = predicting_folders(out, name, folds)
     if not are_whole([read_json(f / PROVENANCE) for f in folders], facts["fingerprint"]):
         raise EarmarkError(f"Not every fold of {name} is trained and current. Finish the run.")
     if not all((folder / CARD).exists() for folder in folders):

@@ -1,19 +1,23 @@
 """Expanding a recipe into notebook executions: members, rates, seeds and folds."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from earmark.data.dataset import Dataset
+from earmark.data.survey import file_stamp
 from earmark.errors import EarmarkError
 from earmark.runner import keys
 from earmark.runner.notebook_file import NotebookFile, read_notebook
-from earmark.runner.recipe import MemberSpec, Recipe
+from earmark.runner.recipe import PSEUDO_LABELLER, MemberSpec, Recipe
 from earmark.runner.step import Step
+from earmark.runner.variants import Variant, variants
+from earmark.scoring.competition import headline_metric, submission_shape
 from earmark.scoring.leaderboard import BLEND_PRODUCTS
-from earmark.store.out import fold_folder
+from earmark.store.out import final_fold, fold_folder, training_folder
 from earmark.system import shipped
 from earmark.system.files import digest
 
@@ -44,56 +48,73 @@ def plan(
         raise EarmarkError(
             f"only_folds: there is no fold {min(unknown)}; the folds are {dataset.folds}."
         )
-    steps, sources = [], {}
-    expanded: dict[str, tuple[str, int]] = {}
-    for name, spec in recipe.members.items():
-        settings, shaping = _relative(spec.settings, out), [dataset.fingerprint, weights.get(name)]
-        needs: tuple[str, ...] = ()
+    members = variants(recipe, list(recipe.members))
+    numbers = [*folds, *[final_fold(dataset.folds)] * recipe.top.final_fit]
+    steps: list[Step] = []
+    sources: dict[Path, Dataset] = {}
+    trainings: dict[tuple[str, int], Step] = {}
+    training_key = cache(lambda name: keys.training_key(recipe.members[name].notebook, out))
+    for member, variant in members.items():
+        name, spec = variant.family, recipe.members[variant.family]
+        settings, before = _relative(spec.settings | variant.swept, out), []
         if spec.pretrain:
             first, home = _pretraining(name, spec, corpora[name], out, recipe.seeds[0])
-            if home not in sources:
-                steps.append(first)
+            steps += [first] * (home not in sources)
             sources[home] = corpora[name]
-            first = next(step for step in steps if step.key == first.key)
+            before = [next(step for step in steps if step.key == first.key)]
             settings["weights"] = os.path.relpath(first.folder / "trunk", out / "notebooks")
-            needs, shaping = (first.name,), [*shaping, first.key]
-        code = keys.training_key(spec.notebook, out)
+        portable = {  # the weights' fingerprint stands for their path
+            k: v
+            for k, v in settings.items()
+            if not (
+                name in weights
+                and k in ("weights", "trunk")
+                and "/" in v
+                and k not in variant.swept
+            )
+        }
         frameworks = keys.frameworks(spec.notebook, out)
-        for member, rate, seed in _expand(name, spec, recipe.seeds):
-            if member.casefold() in map(str.casefold, expanded):
-                raise EarmarkError(f"Two members would both be named {member}.")
-            expanded[member] = (name, rate)
-            for fold in folds:
-                own = {"member": member, "fold": fold, "sample_rate": rate, "seed": seed}
-                portable = {
-                    k: v
-                    for k, v in settings.items()
-                    if not (name in weights and k in ("weights", "trunk") and "/" in v)
-                }
-                step = Step(
-                    name=f"{spec.notebook.path.stem}-{member}-fold{fold}",
-                    notebook=spec.notebook.path,
-                    parameters=HERE | own | settings,
-                    key=digest(code, own, portable, shaping),
-                    out=out,
-                    folder=fold_folder(out, member, fold),
-                    needs=needs,
-                    code=code,
-                    member=member,
-                    rate=rate,
-                    fold=fold,
-                    frameworks=frameworks,
-                )
-                steps.append(step)
-    blends, notes = _blends(recipe, expanded)
-    trained = [step for step in steps if step.member in expanded]
-    chosen = {"member_names": list(expanded), "only_folds": recipe.top.only_folds}
+        for fold in numbers:
+            own = {
+                "member": member,
+                "fold": fold,
+                "sample_rate": variant.rate,
+                "seed": variant.seed,
+            }
+            label, needs = f"fold{fold}" if fold in folds else "final", list(before)
+            if variant.teachers:
+                teachers = [trainings[teacher, fold] for teacher in variant.teachers]
+                labelling = _pseudo_labelling(recipe, spec, dataset, teachers, f"{member}-{label}")
+                steps += [labelling] * all(step.key != labelling.key for step in steps)
+                needs.append(next(step for step in steps if step.key == labelling.key))
+                own["pseudo_labels"] = f"../{labelling.products[0]}"
+            needs += [] if fold in folds else [trainings[member, folds[0]]]
+            shaping = [dataset.fingerprint, headline_metric(dataset), weights.get(name)]
+            trainings[member, fold] = Step(
+                name=f"{spec.notebook.path.stem}-{member}-{label}",
+                notebook=spec.notebook.path,
+                parameters=HERE | own | settings,
+                key=digest(training_key(name), own, portable, shaping, [s.key for s in needs]),
+                out=out,
+                folder=training_folder(out, member, fold, folds),
+                needs=tuple(step.name for step in needs),
+                code=training_key(name),
+                member=member,
+                rate=variant.rate,
+                fold=fold,
+                frameworks=frameworks,
+            )
+            steps.append(trainings[member, fold])
+    blends, notes = _blends(recipe, members)
+    trained = list(trainings.values())
+    chosen = {"member_names": list(members), "only_folds": recipe.top.only_folds}
     reviewed = bool(recipe.top.data.corrections or recipe.top.data.exclusions)
     everything = digest(
         dataset.clips.drop(columns="path").to_csv(),
         dataset.left_out,
         dataset.notes,
         dataset.submission_header,
+        repr(submission_shape(dataset)),
     )
 
     def analysis(name: str, parameters: dict[str, Any], after: list[Step], *products: str) -> Step:
@@ -110,7 +131,7 @@ def plan(
             name, notebook.path, HERE | parameters, key, out, out / "steps" / name, needs, products
         )
 
-    tables = [f"members/{member}/{part}.csv" for member in expanded for part in ("oof", "test")]
+    tables = [f"members/{member}/{part}.csv" for member in members for part in ("oof", "test")]
     audit = analysis(AUDIT, chosen | {"keep_suspects": reviewed}, trained)
     steps.sort(key=lambda step: step.fold or 0)  # each member early, so that all get timed
     steps += [
@@ -125,11 +146,32 @@ def analysis_notebook(recipe: Recipe, name: str) -> NotebookFile:
     return read_notebook(shipped.find("notebooks", name, recipe.path.parent))
 
 
-def _expand(name: str, spec: MemberSpec, seeds: list[int]) -> Iterator[tuple[str, int, int]]:
-    """The first seed has no suffix, so that adding seeds reuses what was trained."""
-    for rate in spec.rates:
-        for seed in seeds:
-            yield f"{name}-{rate}" + f"-seed{seed}" * (seed != seeds[0]), rate, seed
+def _pseudo_labelling(
+    recipe: Recipe, spec: MemberSpec, dataset: Dataset, teachers: list[Step], student: str
+) -> Step:
+    """One fold's teachers label the audio. Students of the same teachers share the table."""
+    notebook, out, fold = (
+        analysis_notebook(recipe, PSEUDO_LABELLER),
+        teachers[0].out,
+        teachers[0].fold,
+    )
+    audio = [(path, file_stamp(dataset.root / path)[:2]) for path in dataset.unlabelled]
+    key = digest(
+        keys.training_key(notebook, out), spec.pseudo, [step.key for step in teachers], audio
+    )
+    table = f"pseudo-labels/{key[:12]}.csv"
+    own = {"member_names": [step.member for step in teachers], "fold": fold, "table": table}
+    return Step(
+        name=f"{PSEUDO_LABELLER}-{student}",
+        notebook=notebook.path,
+        parameters=HERE | own | spec.pseudo,
+        key=key,
+        out=out,
+        folder=out / "steps" / f"{PSEUDO_LABELLER}-{student}",
+        needs=tuple(step.name for step in teachers),
+        products=(table,),
+        fold=fold,
+    )
 
 
 def _relative(settings: dict[str, Any], out: Path) -> dict[str, Any]:
@@ -172,17 +214,15 @@ def _pretraining(
     return step, home
 
 
-def _blends(
-    recipe: Recipe, expanded: dict[str, tuple[str, int]]
-) -> tuple[dict[str, Any], list[str]]:
+def _blends(recipe: Recipe, members: dict[str, Variant]) -> tuple[dict[str, Any], list[str]]:
     """Each blend with a weight for every rate and seed of its members."""
     blends, notes = {}, []
     for name, spec in recipe.blends.items():
         weights = {
             member: weight
-            for member, (family, rate) in expanded.items()
-            if (weight := spec.weights.get(family, 0.0) if spec.weights else 1.0)
-            and rate in (spec.sample_rates or [rate])
+            for member, own in members.items()
+            if (weight := spec.weights.get(own.family, 0.0) if spec.weights else 1.0)
+            and own.rate in (spec.sample_rates or [own.rate])
         }
         if weights:
             blends[name] = {"weights": weights, "fitted": spec.fitted, "pooling": spec.pooling}

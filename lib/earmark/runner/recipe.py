@@ -5,7 +5,7 @@ A member's settings are the parameters cell of its notebook, so a new notebook n
 
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -15,19 +15,21 @@ from ruamel.yaml import YAML, YAMLError
 
 from earmark.data.ingest.tables import read_text
 from earmark.data.options import DataOptions, Settings
-from earmark.errors import EarmarkError, nearest
+from earmark.errors import EarmarkError
 from earmark.migration.recipes import upgraded_member
-from earmark.parameters import Amount, Index, Rate, checked, explain, safe_name
+from earmark.parameters import Amount, Count, Index, Rate, checked, explain, safe_name
 from earmark.runner.notebook_file import NotebookFile, read_notebook
+from earmark.runner.overrides import Tree, require_known, set_value
 from earmark.scoring.formulas import metric_name
 from earmark.system import shipped
 from earmark.trunks.weights import is_graph
 
 FORMAT = 2
 FROM_RUNNER = ("out", "data", "member", "fold", "sample_rate", "seed")
-PATH_KEYS = ("source", "weights", "corrections", "exclusions")
-MEMBER_KEYS = ("notebook", "sample_rate", "pretrain")
-Tree = dict[str, Any]
+PATH_KEYS = ("source", "weights", "corrections", "exclusions", "reviews", "reviewed_audio")
+MEMBER_KEYS = ("notebook", "sample_rate", "pretrain", "sweep", "teachers", "pseudo")
+PSEUDO_LABELLER = "09_pseudo_label"
+PSEUDO_FROM_RUNNER = ("out", "data", "member_names", "fold", "table")
 
 
 def _listed(value: Any) -> list[Any]:
@@ -51,6 +53,7 @@ class RecipeSettings(Settings):
     folds: Annotated[int, Field(ge=2, le=100)] = 5
     only_folds: Annotated[list[Index], BeforeValidator(_listed)] = []
     metric: Annotated[str, AfterValidator(metric_name)] = ""
+    final_fit: bool = False
     data: DataOptions = DataOptions()
     members: dict[str, Tree | None] = {}
     blends: dict[str, BlendSpec | None] = {}
@@ -58,13 +61,21 @@ class RecipeSettings(Settings):
 
 @dataclass(frozen=True)
 class MemberSpec:
-    """`pretrain` is the corpus to pretrain on, and the settings of that training."""
+    """`pretrain` is the corpus to pretrain on, and the settings of that training.
+
+    `sweep` has the values to try by parameter. `teachers` label audio for it, in `rounds`, with
+    `pseudo` as the settings of the notebook that does so.
+    """
 
     notebook: NotebookFile
     notebook_name: str
     rates: list[int]
     settings: Tree
     pretrain: tuple[str, Tree] | None
+    sweep: dict[str, list[Any]]
+    teachers: list[str]
+    rounds: int
+    pseudo: Tree
 
 
 @dataclass(frozen=True)
@@ -84,6 +95,8 @@ class Recipe:
         def relative(tree: Any, key: str = "") -> Any:
             if isinstance(tree, dict):
                 return {name: relative(part, name) for name, part in tree.items()}
+            if isinstance(tree, list):
+                return [relative(part, key) for part in tree]
             is_path = key in (*PATH_KEYS, "trunk", "notebook") and os.path.isabs(str(tree))
             return os.path.relpath(Path(tree).resolve(), home.resolve()) if is_path else tree
 
@@ -96,6 +109,13 @@ class Recipe:
             if spec.pretrain:
                 differing = {k: v for k, v in spec.pretrain[1].items() if v != spec.settings[k]}
                 members[name]["pretrain"] = {"source": spec.pretrain[0]} | differing
+            if spec.sweep:
+                members[name]["sweep"] = spec.sweep
+            if spec.teachers:
+                members[name] |= {
+                    "teachers": spec.teachers,
+                    "pseudo": {"rounds": spec.rounds} | spec.pseudo,
+                }
         blends = {name: blend.model_dump() for name, blend in self.blends.items()}
         yaml, text = YAML(), io.StringIO()
         yaml.representer.ignore_aliases = lambda _: True
@@ -122,7 +142,7 @@ def load_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
         _apply(tree, change, path.parent)
     _upgrade(tree)
     top = _top(tree)
-    for key in ("corrections", "exclusions"):
+    for key in set(PATH_KEYS) & set(DataOptions.model_fields):
         setattr(top.data, key, _near(getattr(top.data, key), path.parent))
     members = {
         safe_name("members", name): _member(f"members.{name}", given, path.parent)
@@ -133,7 +153,9 @@ def load_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
         raise EarmarkError(f"{path.name} needs at least one member under `members`.")
     blends = {safe_name("blends", name): blend for name, blend in top.blends.items() if blend}
     for name, blend in blends.items():
-        _require_known(f"blends.{name}.weights.", blend.weights, top.members)
+        require_known(f"blends.{name}.weights.", blend.weights, top.members)
+    for name, spec in members.items():
+        require_known(f"members.{name}.teachers: ", spec.teachers, top.members)
     return Recipe(path, top, members, blends or {"fitted": BlendSpec(fitted=True)})
 
 
@@ -164,7 +186,7 @@ def _read_tree(path: Path, above: tuple[Path, ...]) -> Tree:
         inherited |= _top(_read_tree(other, (*above, path))).members
     members = _top(tree).members
     if inherited:
-        _require_known("members.", [name for name in members if members[name] is None], inherited)
+        require_known("members.", [name for name in members if members[name] is None], inherited)
     for name, own in members.items():
         inherited[name] = None if own is None else (inherited.get(name) or {}) | own
     return tree | {"members": inherited}
@@ -184,17 +206,10 @@ def _top(tree: Tree) -> RecipeSettings:
 
 def _require_fields(prefix: str, tree: Any, model: type[BaseModel], *more: str) -> None:
     if isinstance(tree, dict):
-        _require_known(prefix, tree, [*model.model_fields, *more])
+        require_known(prefix, tree, [*model.model_fields, *more])
         for key, field in model.model_fields.items():
             if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
                 _require_fields(f"{prefix}{key}.", tree.get(key), field.annotation)
-
-
-def _require_known(prefix: str, keys: Iterable[str], known: Iterable[str]) -> None:
-    known = list(known)
-    for key in keys:
-        if key not in known:
-            raise EarmarkError(f"Unknown key {prefix}{key}. {nearest(str(key), known)}")
 
 
 def _notebook(where: str, given: Tree, near: Path) -> NotebookFile:
@@ -215,19 +230,17 @@ def _member(where: str, given: Tree, near: Path) -> MemberSpec:
     own = _own_keys(notebook)
 
     def settings(prefix: str, values: Tree, *allowed: str) -> Tree:
-        _require_known(prefix, values, [*own, *allowed])
+        require_known(prefix, values, [*own, *allowed])
         cell = notebook.parameters
         return {k: checked(prefix + k, values.get(k, cell[k].default), cell[k].kind) for k in own}
 
-    chosen = settings(f"{where}.", given, *MEMBER_KEYS)
-    for key in {"trunk", "weights"} & {
-        key for key, value in chosen.items() if isinstance(value, str)
-    }:
-        chosen[key] = (
-            _near(chosen[key], near)
-            if "/" in chosen[key] or is_graph(chosen[key]) or key == "weights"
-            else chosen[key]
+    def located(key: str, value: Any) -> Any:
+        is_path = isinstance(value, str) and (
+            key == "weights" or (key == "trunk" and ("/" in value or is_graph(value)))
         )
+        return _near(value, near) if is_path else value
+
+    chosen = {k: located(k, v) for k, v in settings(f"{where}.", given, *MEMBER_KEYS).items()}
     rates = _listed(given.get("sample_rate", notebook.parameters["sample_rate"].default))
     rates = [checked(f"{where}.sample_rate", rate, Rate) for rate in rates or [None]]
     pretrain = None
@@ -240,7 +253,35 @@ def _member(where: str, given: Tree, near: Path) -> MemberSpec:
         own_settings = settings(f"{where}.pretrain.", values, "source")
         pretrain = (source, own_settings) if source and not chosen["weights"] else None
     name = given["notebook"] if "." not in given["notebook"] else str(notebook.path)
-    return MemberSpec(notebook, name, _listed(rates), chosen, pretrain)
+    sweep = checked(
+        f"{where}.sweep",
+        given.get("sweep") or {},
+        dict[str, Annotated[list[Any], Field(min_length=1)]],
+    )
+    require_known(f"{where}.sweep.", sweep, own)
+    sweep = {
+        key: _listed(
+            [located(key, settings(f"{where}.sweep.", {key: value})[key]) for value in values]
+        )
+        for key, values in sweep.items()
+    }
+    return MemberSpec(
+        notebook, name, _listed(rates), chosen, pretrain, sweep, *_teaching(where, given, near)
+    )
+
+
+def _teaching(where: str, given: Tree, near: Path) -> tuple[list[str], int, Tree]:
+    teachers = checked(f"{where}.teachers", _listed(given.get("teachers") or []), list[str])
+    pseudo = checked(f"{where}.pseudo", given.get("pseudo") or {}, Tree)
+    if not teachers:
+        return [], 1, {}
+    cell = read_notebook(shipped.find("notebooks", PSEUDO_LABELLER, near)).parameters
+    own = {key: parameter for key, parameter in cell.items() if key not in PSEUDO_FROM_RUNNER}
+    require_known(f"{where}.pseudo.", pseudo, [*own, "rounds"])
+    values = {
+        k: checked(f"{where}.pseudo.{k}", pseudo.get(k, p.default), p.kind) for k, p in own.items()
+    }
+    return teachers, checked(f"{where}.pseudo.rounds", pseudo.get("rounds", 1), Count), values
 
 
 def _apply(tree: Tree, change: str, near: Path) -> None:
@@ -249,34 +290,20 @@ def _apply(tree: Tree, change: str, near: Path) -> None:
     if not equals:
         raise EarmarkError(f"--set takes KEY=VALUE, such as --set steps=100, not {change!r}.")
     value = read_yaml(text, f"--set {key}") if text else ""
-    if isinstance(value, str) and key.rpartition(".")[2] in PATH_KEYS:
+    if isinstance(value, str | list) and key.rpartition(".")[2] in PATH_KEYS:
         value = _near(value, Path.cwd())
-    *above, last = key.split(".")
-    members = {name: given for name, given in tree["members"].items() if given is not None}
-    _require_known("", above[:1], [*members, *RecipeSettings.model_fields])
-    if above == ["members"] and value is None:
-        _require_known("members.", [last], tree["members"])
-    if above or last in RecipeSettings.model_fields:
-        for part in ["members", *above] if above and above[0] in members else above:
-            if tree is not None and tree.get(part) is None:
-                tree[part] = {}
-            if not isinstance(tree := tree[part], dict):
-                raise EarmarkError(f"--set {key}: {part} has no keys of its own.")
-        tree[last] = value
-        return
-    known, places = {*RecipeSettings.model_fields}, []
-    for name, given in members.items():
-        own = _own_keys(_notebook(f"members.{name}", given, near))
-        pretrain = given.get("pretrain")
-        known |= {*own, "sample_rate", *(["source"] if pretrain is not None else [])}
-        places += [given] if last in (*own, "sample_rate") else []
-        places += [pretrain] if isinstance(pretrain, dict) and last in (*pretrain, "source") else []
-    _require_known("", [last], known)
-    for place in places:
-        place[last] = value
+    set_value(
+        tree,
+        key,
+        value,
+        list(RecipeSettings.model_fields),
+        lambda name, given: _own_keys(_notebook(f"members.{name}", given, near)),
+    )
 
 
-def _near(path: str | None, folder: Path) -> Any:
+def _near(path: str | list[str] | None, folder: Path) -> Any:
     """A path as it lies from `folder`, if there is such a file; otherwise as it was written."""
+    if isinstance(path, list):
+        return [_near(str(each), folder) for each in path]
     found = folder / Path(path).expanduser() if path else None
     return str(found.absolute()) if found and found.exists() else path

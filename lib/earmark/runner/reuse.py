@@ -45,7 +45,8 @@ def reconcile(plan: Plan) -> list[str]:
     for step in due:  # conclusions go first: they must never outlast what they rest on
         if not step.trains and (kept := _withdraw(step)):
             lines.append(f"The earlier blends and submissions are kept in {kept}.")
-    present = [*out.glob("members/*/fold*"), *out.glob("sources/*/members/*/fold*")]
+    places = ("members/*/fold*", "members/*/final", "sources/*/members/*/fold*")
+    present = [folder for pattern in places for folder in out.glob(pattern)]
     stale = [
         folder
         for folder in present

@@ -67,6 +67,10 @@ class Step:
         return bool(self.member)
 
     @property
+    def fold_name(self) -> str:
+        return "final fit" if self.name.endswith("-final") else f"fold {self.fold}"
+
+    @property
     def executed(self) -> Path:
         return self.out / "notebooks" / f"{self.name}.ipynb"
 

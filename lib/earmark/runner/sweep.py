@@ -146,7 +146,7 @@ def _print_plan(planned: Plan) -> None:
             s.notebook.stem,
             s.member or "-",
             f"{s.rate or '-'}",
-            "-" if s.fold is None else f"fold {s.fold}",
+            "-" if s.fold is None else s.fold_name,
             states[s.name],
         ]
         for s in sorted(planned.steps, key=lambda step: step.notebook.stem != "01_eda")

@@ -1,6 +1,8 @@
 """Making sure that every pretrained trunk can be had and loaded, before anything trains."""
 
 from contextlib import suppress
+from dataclasses import replace
+from itertools import product
 from typing import Any
 
 from earmark.errors import EarmarkError
@@ -20,7 +22,12 @@ def weight_fingerprints(recipe: Recipe, *, fetch: bool) -> dict[str, str]:
     for name, spec in recipe.members.items():
         if set(TRUNK_KEYS) <= set(spec.settings):
             with suppress(() if fetch else weights.NotFetchedError):  # type: ignore[arg-type]
-                fingerprints[name] = _fingerprint(spec, fetch)
+                swept = {key: spec.sweep.get(key, [spec.settings[key]]) for key in TRUNK_KEYS}
+                each = [
+                    dict(zip(swept, values, strict=True)) for values in product(*swept.values())
+                ]
+                specs = [replace(spec, settings=spec.settings | values) for values in each]
+                fingerprints[name] = "".join(_fingerprint(own, fetch) for own in specs)
     return {name: fingerprint for name, fingerprint in fingerprints.items() if fingerprint}
 
 

@@ -9,6 +9,7 @@ import pandas as pd
 from earmark.data.dataset import Dataset
 from earmark.runtime import odds
 from earmark.runtime.odds import log_loss, logits, probabilities
+from earmark.scoring import formulas
 from earmark.scoring.truth import Truth
 
 Tables = Mapping[str, pd.DataFrame]
@@ -67,13 +68,38 @@ def fitted_blend(dataset: Dataset, oofs: Tables) -> Blend:
 
 
 def fit_powers(truth: Truth, tables: Sequence[pd.DataFrame]) -> list[float]:
-    """First a temperature for each member alone, then shares of the calibrated members."""
+    """First a temperature for each member alone, then shares that suit the headline metric."""
     members = np.stack([logits(truth.scores(t), multilabel=truth.multilabel) for t in tables])
     sharpness = np.array(
         [_fit(truth, member[None], pull=1.0, lowest=0.05)[0] for member in members]
     )
     shares = _fit(truth, members * sharpness[:, None, None], pull=PULL, lowest=0.001)
-    return (shares * sharpness).tolist()
+    return _toward_metric(truth, members, shares * sharpness).tolist()
+
+
+def _toward_metric(truth: Truth, members: np.ndarray, powers: np.ndarray) -> np.ndarray:
+    """Move one member's power at a time, while the metric gains more than a clip or two explain.
+
+    The log loss is smooth and wastes no data, so it gives the start. Its best is not every
+    metric's: macro ROC-AUC, say, counts a rare class as much as a common one.
+    """
+
+    def merit(own: np.ndarray) -> float:
+        scores = probabilities(np.tensordot(own, members, 1), multilabel=truth.multilabel)
+        return truth.sign * formulas.score(
+            truth.targets, scores, truth.metric, multilabel=truth.multilabel
+        )
+
+    smooth = formulas.metric(truth.metric).reads == "scores"
+    least, best = (0.3 if smooth else 2.5) / len(truth.targets), merit(powers)
+    for at in range(len(powers)):
+        for share in (0.02, 0.25, 0.5, 0.75):
+            rest = np.where(np.arange(len(powers)) == at, 0, powers)
+            tried = rest / rest.sum() * (1 - share) * powers.sum()
+            tried[at] = share * powers.sum()
+            if (value := merit(tried)) > best + least:
+                powers, best = tried, value
+    return powers
 
 
 def _fit(truth: Truth, members: np.ndarray, *, pull: float, lowest: float) -> np.ndarray:

@@ -11,7 +11,7 @@ from earmark.data.dataset import Dataset
 from earmark.errors import EarmarkError, some
 from earmark.scoring import predictions
 from earmark.scoring.blend import geometric_mean
-from earmark.store.out import PROVENANCE, fold_folder, table_name
+from earmark.store.out import PROVENANCE, fold_folder, predicting_folders, table_name
 from earmark.store.records import are_whole, settings_of
 from earmark.system.files import read_json
 
@@ -35,8 +35,9 @@ class Member:
         return are_whole(self.records, self.dataset.fingerprint)
 
     def table(self, part: str, pooling: str | None = None) -> pd.DataFrame:
-        """The "oof" rows of all folds, or the geometric mean of their "test" predictions."""
+        """The "oof" rows of all folds, or the "test" ones: the final fit's, or the folds' mean."""
         folders = [fold_folder(self.out, self.name, fold) for fold in self.folds]
+        folders = folders if part == "oof" else predicting_folders(self.out, self.name, self.folds)
         name = table_name(part, pooling)
         if not (folders[0] / name).exists():  # this member has one way to pool
             name = table_name(part, None)

@@ -24,6 +24,27 @@ def fold_folder(out: Path, member: str, fold: int) -> Path:
     return out / "members" / member / f"fold{fold}"
 
 
+def final_folder(out: Path, member: str) -> Path:
+    return out / "members" / member / "final"
+
+
+def final_fold(folds: list[int]) -> int:
+    """The number of a final fit: a fold that no clip is in, and that so holds nothing out."""
+    return max(folds) + 1
+
+
+def training_folder(out: Path, member: str, fold: int, folds: list[int]) -> Path:
+    """A fold's folder, or the final fit's."""
+    return fold_folder(out, member, fold) if fold in folds else final_folder(out, member)
+
+
+def predicting_folders(out: Path, member: str, folds: list[int]) -> list[Path]:
+    """The trainings that score new audio: the final fit if there is one, or else these folds."""
+    if (final_folder(out, member) / PROVENANCE).exists():
+        return [final_folder(out, member)]
+    return [fold_folder(out, member, fold) for fold in folds]
+
+
 def table_name(part: str, pooling: str | None) -> str:
     return f"{part}-{pooling}.csv" if pooling else f"{part}.csv"
 
@@ -40,7 +61,14 @@ def require_usable(out: Path, *data: Path) -> None:
         raise EarmarkError(f"{out} is a file. Choose a folder with --out.")
     ours = {"notebooks", "members", "report", "sources", "steps", "trunks", "replaced", "ensemble"}
     ours |= {"submissions", "submission.csv", "metrics.json", "clips.csv", RECIPE}
-    ours |= {"suspects.csv", "events", "by-hand", EXPERIMENT_MARKER}
+    ours |= {
+        "suspects.csv",
+        "events",
+        "annotations.csv",
+        "pseudo-labels",
+        "by-hand",
+        EXPERIMENT_MARKER,
+    }
     clashes = sorted(name for name in ours if os.path.lexists(out / name))
     if clashes and not is_experiment(out):
         raise EarmarkError(

@@ -100,11 +100,14 @@ def save_function(predict: Function, like: Split, path: Path) -> Network:
     return Network((path,), like.rate, like.level, None, requires=requires)
 
 
-def with_familiarity(network: Network, model: Model, train: Split, unseen: np.ndarray) -> Network:
+def with_familiarity(
+    network: Network, model: Model, train: Split, unseen: np.ndarray | Card
+) -> Network:
     """Add embeddings of training clips, and the similarity to them that most known sounds reach.
 
     That is measured on `unseen`, the embeddings of held-out clips, whose labels play no part. A
-    frozen trunk has met no clip, so its training clips count too, against other sources.
+    frozen trunk has met no clip, so its training clips count too, against other sources. A final
+    fit that learnt holds nothing out, and takes the threshold from the card of one of its folds.
     """
     if len(train) > MOST_EXAMPLES:  # each class's first clip, then each one's second, and so on
         order = np.random.default_rng(0).permutation(len(train))
@@ -114,7 +117,9 @@ def with_familiarity(network: Network, model: Model, train: Split, unseen: np.nd
             order[np.argsort(place, kind="stable")][: max(MOST_EXAMPLES, 3 * turn.shape[1])]
         ]
     examples = familiarity.directions(model.embed(train))
-    known = familiarity.similarity(familiarity.directions(unseen) @ examples.T)
+    known = np.zeros(0)
+    if isinstance(unseen, np.ndarray):
+        known = familiarity.similarity(familiarity.directions(unseen) @ examples.T)
     if model.frozen and len(set(train.sources)) > familiarity.NEIGHBOURS:
         related = train.sources[:, None] == train.sources
         known = np.append(
@@ -122,6 +127,9 @@ def with_familiarity(network: Network, model: Model, train: Split, unseen: np.nd
         )
     path = network.files[-1].with_suffix(".examples.npy")
     np.save(path, examples.astype(np.float16))
+    if isinstance(unseen, Card) and not len(known):
+        lent = unseen.networks[0].familiarity
+        return replace(network, familiarity=lent and replace(lent, examples=path))
     threshold = float(np.quantile(known, 1 - KNOWN_KEPT, method="weibull"))
     return replace(network, familiarity=Familiarity(path, threshold, float(known.std()) + 1e-3))
 

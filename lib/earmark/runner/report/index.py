@@ -72,7 +72,7 @@ def _header(step: Step) -> str:
     """Which training a page shows, and the values that it ran with."""
     if not step.trains:
         return ""
-    fold = "pretraining" if step.fold is None else f"fold {step.fold}"
+    fold = "pretraining" if step.fold is None else step.fold_name
     values = {k: v for k, v in step.parameters.items() if k not in ("out", "data")}
     items = "".join(f"<code>{escape(f'{k} = {v!r}')}</code> " for k, v in values.items())
     return (
@@ -147,17 +147,22 @@ def _cell(step: Step | None) -> str:
 
 
 def _grid(steps: list[Step]) -> str:
-    by_place = {(step.member, step.fold): step for step in steps if step.fold is not None}
+    by_place = {
+        (step.member, step.fold): step for step in steps if step.fold is not None and step.trains
+    }
     folds = sorted({fold for _, fold in by_place})
     rates = {step.member: step.rate for step in by_place.values()}
-    head = "".join(f"<th>fold {fold}</th>" for fold in folds)
+    names = {fold: step.fold_name for (_, fold), step in by_place.items()}
+    head = "".join(f"<th>{names[fold]}</th>" for fold in folds)
     rows = [
         f"<tr><th>{escape(member)}</th><td>{rate}</td>"
         f"{''.join(_cell(by_place.get((member, fold))) for fold in folds)}</tr>"
         for member, rate in rates.items()
     ]
     others = [
-        f"<tr><th>{escape(step.name)}</th>{_cell(step)}</tr>" for step in steps if step.fold is None
+        f"<tr><th>{escape(step.name)}</th>{_cell(step)}</tr>"
+        for step in steps
+        if step.fold is None or not step.trains
     ]
     return (
         f"<table><tbody>{''.join(others)}</tbody></table>"
