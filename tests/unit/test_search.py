@@ -80,6 +80,8 @@ def test_a_killed_search_continues_to_the_same_result(tmp_path, words, form):
 def test_nothing_stale_is_kept(tmp_path, words):
     found = tmp_path / "found.csv"
     earmark("predict", *words, found)
+    assert "hop <= window" in earmark("predict", *words, found, "--hop", 9, ok=False)
+    assert len(rows_of(found)) == 3
     record(words[1] / "=a.wav", (1, 2))
     record(words[1] / "0.wav", (2, 2))
     assert "2 of the 5" in earmark("predict", *words, found)
@@ -127,7 +129,8 @@ def test_verdicts_from_the_page_become_training_clips(tmp_path, words):
     shown = subprocess.run(browser, capture_output=True, text=True, timeout=120).stdout
     assert "3 of 3 reviewed" in shown and "<img src=x" not in shown
     verdicts = tmp_path / "verdicts.csv"
-    verdicts.write_text(html.unescape(re.search("<output>(.*)</output>", shown, re.S)[1]))
+    saved = html.unescape(re.search("<output>(.*)</output>", shown, re.S)[1])
+    verdicts.write_text(saved, encoding="utf-8-sig")
     assert [(row["fname"], row["verdict"]) for row in rows_of(verdicts)] == [
         *[("'=a.wav", "yes"), ("'=a.wav", "mid"), (f"site/{odd}", "no")]
     ]

@@ -26,7 +26,7 @@ def save(path: Path, content: bytes) -> None:
 
 def whole_clips(ensemble: Ensemble, audio: list[Path], csv: Path | None, closed_set: bool) -> None:
     results.require_replaceable(csv, "scores", "timeline")
-    rows = tagging.tag(ensemble, audio, closed_set=closed_set, warn=warn)
+    rows = tagging.tag(ensemble, audio, closed_set=closed_set, warn=warn, progress=True)
     scored = {name: row for name, row in rows.items() if not np.isnan(row[0])}
     if not scored:
         raise EarmarkError("No clip could be scored.")

@@ -131,7 +131,7 @@ def _spectrogram(samples: np.ndarray) -> np.ndarray:
     frames = np.lib.stride_tricks.sliding_window_view(padded(samples, FRAME), FRAME)[:: FRAME // 4]
     levels = 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(FRAME))) + 1e-9)
     levels = np.maximum.reduceat(levels, np.arange(COLUMNS) * len(levels) // COLUMNS)
-    floor = max(levels.max() - DECIBELS, float(np.percentile(levels, 20)))
+    floor = np.percentile(levels[levels > levels.max() - DECIBELS], 30)  # background is pale
     shade = np.clip((levels - floor) / (levels.max() - floor + 1e-9), 0, 1)
     return (255 - 17 * np.rint(15 * shade)).astype(np.uint8).T[::-1]
 

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import asdict
 from functools import cache, partial
 from itertools import groupby
@@ -59,6 +59,7 @@ def searched(
     A recording enters the journal before the output, so the output is always the start of what
     the journal gives. That is how an earlier one is known to be untouched, and safe to replace.
     """
+    list(find_events(ensemble, np.zeros(8000), 8000, **settings))  # bad settings replace nothing
     tracks = event_formats.track_names(output, recordings) if form == "audacity" else {}
     targets = [output / name for name in set(tracks.values()) or [""]]
     if output not in targets and output.is_file():
@@ -151,6 +152,7 @@ def _extent(path: Path, events: list[Event]) -> tuple[float, int]:
     """The length and sampling rate that place a recording's events in a Raven table."""
     if not events:
         return 0.0, 0
-    with av.open(f"file:{path.absolute()}") as container:
+    rate = 0
+    with suppress(av.FFmpegError), av.open(f"file:{path.absolute()}") as container:
         rate = container.streams.audio[0].rate
     return max(stated_seconds(path), *(event.end for event in events)), rate

@@ -116,11 +116,10 @@ def _by_file(
     used = set(files.values())
     if spare := [name for name, path in recordings.items() if path not in used]:
         warn(f"Files with no row in the sample are left out ({len(spare):,}): {some(spare, 5)}")
-    scores: Scores = dict.fromkeys(rows)
-    clips = counted(tagging.decoded(ensemble, files, None, warn), len(files))
-    for names, batch in tagging.batched(clips):
-        scores |= zip(names, ensemble.scores(batch, closed_set=True), strict=True)
-    return scores
+    paths = list(dict.fromkeys(files.values()))
+    scores = tagging.tag(ensemble, paths, closed_set=True, warn=warn, progress=True)
+    heard = {p: row for p, row in zip(paths, scores.values(), strict=True) if not np.isnan(row[0])}
+    return {row: heard.get(files[row]) if row in files else None for row in rows}
 
 
 def _by_window(

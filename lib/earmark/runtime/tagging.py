@@ -11,6 +11,7 @@ import numpy as np
 from earmark.errors import EarmarkError, some
 from earmark.runtime import decode, listing, waves
 from earmark.runtime.ensemble import Clip, Ensemble
+from earmark.runtime.progress import counted
 from earmark.runtime.windows import in_threads
 
 SECONDS_AT_ONCE = 240
@@ -116,10 +117,12 @@ def tag(
     *,
     closed_set: bool = False,
     warn: Warn = print,
+    progress: bool = False,
 ) -> dict[str, np.ndarray]:
     """Each clip's probabilities, by name. They are NaN for a clip that can't be scored."""
     clips = named(audio, warn)
     rows = {name: np.full(len(ensemble.classes), np.nan) for name in clips}
-    for names, batch in batched(decoded(ensemble, clips, sample_rate, warn)):
+    heard = decoded(ensemble, clips, sample_rate, warn)
+    for names, batch in batched(counted(heard, len(clips)) if progress else heard):
         rows |= zip(names, ensemble.scores(batch, closed_set=closed_set), strict=True)
     return rows
