@@ -9,11 +9,14 @@ from earmark.data.dataset import Dataset
 from earmark.errors import EarmarkError
 from earmark.runner.recipe import read_yaml
 from earmark.scoring import predictions
+from earmark.scoring.event_board import gain, read_events, summary
+from earmark.scoring.event_fitting import scored_truth
 from earmark.scoring.leaderboard import CONSTANT
 from earmark.scoring.metrics import constant_guess
 from earmark.scoring.truth import Truth, learnable_rows
 from earmark.scoring.verdict import warnings
 from earmark.store.out import RECIPE
+from earmark.system.files import read_json
 from earmark.system.terminal import console, print_table
 
 
@@ -24,7 +27,12 @@ def compare(outs: list[Path]) -> None:
     if len(set(names)) < len(names):
         names = [f"{number}: {out}" for number, out in enumerate(outs, 1)]
     experiments = dict(zip(names, outs, strict=True))
-    scores, caption = score_differences(experiments)
+    kinds = {Dataset.load(out).events is None for out in outs}
+    if len(kinds) > 1:
+        raise EarmarkError(
+            "Some of these tag clips and others detect events, so no score compares."
+        )
+    scores, caption = (score_differences if kinds.pop() else event_differences)(experiments)
     differing = parameter_differences(experiments)
     if len(differing):
         print_table(differing, "Parameters that differ:")
@@ -110,3 +118,31 @@ def score_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, str]:
         "Gains are over the first row.",
     ]
     return pd.DataFrame(list(rows.values()), list(rows)), "\n".join(caption)
+
+
+def event_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, str]:
+    """Scores on the recordings whose name, audio and events are the same everywhere."""
+    found, scored, facts = {}, [], []
+    for name, out in experiments.items():
+        if not (out / "events" / "oof.csv").exists():
+            raise EarmarkError(f"{out} has no finished blend to compare.")
+        dataset, found[name] = Dataset.load(out), read_events(out / "events" / "oof.csv")
+        folds = next(iter(read_json(out / "ensemble" / "blend.json")["folds"].values()))
+        rows, truth = scored_truth(dataset, dataset.train.index[dataset.train["fold"].isin(folds)])
+        events = {fname: own.to_csv(index=False) for fname, own in truth.groupby("fname")}
+        facts.append(
+            {(fname, sound, events.get(fname)) for fname, sound in rows["audio_id"].items()}
+        )
+        scored.append((rows, truth))
+    if not (shared := sorted(fact[0] for fact in set.intersection(*facts))):
+        raise EarmarkError("These experiments share no annotated recording, so no score compares.")
+    rows, truth = scored[0][0].loc[shared], scored[0][1]
+    first, table = next(iter(found.values())), {}
+    for name, own in found.items():
+        table[name] = summary(own, truth, rows)[0].drop(["low", "high", "macro F1"]).to_dict()
+        table[name] |= {} if own is first else gain(own, first, truth, rows)
+    caption = (
+        f"First blends, out of fold, on {len(shared):,} shared recordings. "
+        "Gains in event F1 are over the first row."
+    )
+    return pd.DataFrame(list(table.values()), list(table)), caption

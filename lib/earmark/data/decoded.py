@@ -1,18 +1,22 @@
 """Decoding a clip into the cache, and reading it back."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import ExitStack
 from pathlib import Path
-from typing import Any
+from tempfile import SpooledTemporaryFile
+from typing import IO, Any
 
+import numpy as np
 import xxhash
 
 from earmark.data import cache
 from earmark.errors import EarmarkError
 from earmark.runtime import decode, waves
 from earmark.runtime.waves import Wave
-from earmark.system.files import code_digest
+from earmark.system.files import cache_folder, code_digest
 
 DECODER = code_digest(__file__, str(decode.__file__), str(waves.__file__))
+MOST_BYTES_HELD = 2**27  # of samples at one rate; a longer recording goes through a file
 
 
 class ClipChangedError(EarmarkError):
@@ -23,17 +27,19 @@ def wave_kind(rate: int, level: str) -> str:
     return f"wave-{rate}-{level}-{DECODER}"
 
 
-def decode_clip(path: Path, rates: Sequence[int], level: str) -> dict[str, Any]:
+def decode_clip(
+    path: Path, rates: Sequence[int], level: str, bounded: bool = True
+) -> dict[str, Any]:
     """Cache the clip at every rate, and give facts about it; none if it has no samples.
 
-    Equal samples have an equal `audio_id`.
+    Equal samples have an equal `audio_id`. `bounded` refuses what is too long to be a clip.
     """
     fingerprint, damage = xxhash.xxh3_128(), set[str]()
     facts: dict[str, Any] = {}
     count, silent = 0, True
 
     def noted() -> Iterator[decode.Block]:
-        for block in decode.blocks(path, bounded=True, damage=damage):
+        for block in decode.blocks(path, bounded=bounded, damage=damage):
             if not facts:
                 facts.update(rate=block.rate, channels=block.samples.shape[1], codec=block.codec)
                 fingerprint.update(str(block.rate).encode())
@@ -46,24 +52,48 @@ def decode_clip(path: Path, rates: Sequence[int], level: str) -> dict[str, Any]:
             fingerprint.update(block.samples.data)
             yield block
 
-    samples = waves.whole_clip(counted(), rates, level)
-    if not count:
-        return {}
-    audio_id = fingerprint.hexdigest()[:24]
-    for rate in rates:
-        wave = Wave.of(samples.pop(rate), rate, level)
-        place = cache.entry_path(wave_kind(rate, level), audio_id)
-        cache.save(place, cache.Entry(wave.codes, wave.scale))
+    cache_folder().mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        spools = {
+            rate: stack.enter_context(SpooledTemporaryFile(MOST_BYTES_HELD, dir=cache_folder()))
+            for rate in rates
+        }
+        for part in waves.resampled(counted(), rates, level):
+            for rate, samples in part.items():
+                spools[rate].write(samples.data)
+        if not count:
+            return {}
+        audio_id = fingerprint.hexdigest()[:24]
+        for rate, spool in spools.items():
+            _save(spool, cache.entry_path(wave_kind(rate, level), audio_id), rate, level)
     problem = "silent" * silent or f"damaged: {', and '.join(sorted(damage))}" * bool(damage)
     seconds = round(count / facts["rate"], 4)
     return {"audio_id": audio_id, "seconds": seconds} | facts | {"problem": problem}
+
+
+def _save(spool: IO[bytes], place: Path, rate: int, level: str) -> None:
+    """A long recording is scaled to its very peak, as it is never searched whole for clicks."""
+
+    def parts(size: int = 4 * decode.BLOCK_SAMPLES) -> Iterator[np.ndarray]:
+        spool.seek(0)
+        return (np.frombuffer(data, np.float32) for data in iter(lambda: spool.read(size), b""))
+
+    if (size := spool.tell()) <= MOST_BYTES_HELD:
+        wave = Wave.of(next(parts(size), np.zeros(0, np.float32)), rate, level)
+        cache.save(place, cache.Entry(wave.codes, wave.scale))
+        return
+    peak = max(1e-20, *(float(np.abs(part).max()) for part in parts()))
+    codes = (np.rint(part * (waves.FULL_SCALE / peak)).astype(np.int16) for part in parts())
+    cache.save_parts(
+        place, codes, size // 4, (peak if level == "recorded" else 1) / waves.FULL_SCALE
+    )
 
 
 def cached_wave(path: Path, audio_id: str, rate: int, level: str) -> Wave:
     """The clip from the cache, decoded again from `path` if its entry is missing or damaged."""
     place = cache.entry_path(wave_kind(rate, level), audio_id)
     if (entry := cache.load(place)) is None and path.is_file():
-        decode_clip(path, [rate], level)
+        decode_clip(path, [rate], level, bounded=False)
         entry = cache.load(place)
     if entry is None:
         raise ClipChangedError(

@@ -44,7 +44,12 @@ def read_dataset(
     listings = sorted(layout.listings, key=lambda row: row.name if row.split == "train" else "")
     listings.sort(key=lambda row: row.split == "test")
     facts = survey(
-        layout.root, [row.path for row in listings], rates, progress, level=options.level
+        layout.root,
+        [row.path for row in listings],
+        rates,
+        progress,
+        level=options.level,
+        bounded=layout.events is None,
     )
     clips = pd.DataFrame([vars(row) | fact for row, fact in zip(listings, facts, strict=True)])
     clips = clips.rename(columns={"name": "fname"}).fillna({"usage": "", "group": ""})

@@ -24,11 +24,12 @@ def survey(
     progress: Progress | None = None,
     *,
     level: str = "robust",
+    bounded: bool = True,
 ) -> list[Facts]:
     """Facts for each path, decoding only files that are new, changed, or lack a rate's cache.
 
     `problem` is "" for a sound file, and otherwise "silent", "damaged: why", "empty" or
-    "unreadable: why".
+    "unreadable: why". `bounded` refuses a file that is too long to be a clip.
     """
     name = digest(str(root.resolve()), DECODER, level)
     index_path = cache_path("surveys", f"{name}.json")
@@ -47,7 +48,7 @@ def survey(
     if wanted:
         _require_space(root, wanted, {path: stamps[path][0] for path in wanted})
         results = spread(
-            _inspect, [(root / path, lacking, level) for path, lacking in wanted.items()]
+            _inspect, [(root / path, lacking, level, bounded) for path, lacking in wanted.items()]
         )
         try:
             for done, (path, facts) in enumerate(zip(wanted, results, strict=True), 1):
@@ -66,9 +67,9 @@ def file_stamp(path: Path) -> list[int]:
     return [facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns]
 
 
-def _inspect(path: Path, rates: Sequence[int], level: str) -> Facts:
+def _inspect(path: Path, rates: Sequence[int], level: str, bounded: bool) -> Facts:
     try:
-        return decode_clip(path, rates, level) or NOTHING | {"problem": "empty"}
+        return decode_clip(path, rates, level, bounded) or NOTHING | {"problem": "empty"}
     except UnreadableAudioError as error:
         empty = path.exists() and not path.stat().st_size
         return NOTHING | {"problem": "empty" if empty else f"unreadable: {error}"}

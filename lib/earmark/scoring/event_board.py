@@ -143,9 +143,10 @@ def fit_all(
     return blends | alone
 
 
-def gain(made: Detection, *, over: Detection) -> dict[str, Any]:
-    rows = made.recordings
-    found = f1_gain(made.oof, over.oof, made.truth, rows["seconds"], rows["source"])
+def gain(
+    ours: pd.DataFrame, over: pd.DataFrame, truth: pd.DataFrame, recordings: pd.DataFrame
+) -> dict[str, Any]:
+    found = f1_gain(ours, over, truth, recordings["seconds"], recordings["source"])
     return {"gain": found.value, "low": found.low, "high": found.high, "verdict": found.verdict}
 
 
@@ -156,6 +157,10 @@ def detections_in_test(
     names = list(next(iter(tracks.values())))
     found = detect(tracks, tuple(made.powers.values()), made.detector, names)
     return as_table(found, dataset.test["seconds"][names], dataset.classes)
+
+
+def read_events(path: Path) -> pd.DataFrame:
+    return pd.read_csv(path, dtype={"fname": str, "label": str}, keep_default_na=False)
 
 
 def write_events(path: Path, events: pd.DataFrame) -> None:
