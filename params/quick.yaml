@@ -1,7 +1,12 @@
-description: A first strong answer. Linear heads on frozen trunks, chosen to suit the sound.
+description: A first strong answer. Linear heads on frozen trunks for clips, and a small CNN for events.
 
 members:
   yamnet:  # and Whisper, where the clips are speech: its notebooks say which it chose, and why
     notebook: 07_train_probe
     sample_rate: 16000
     trunk: yamnet
+  detector:
+    notebook: 08_train_spectrogram_cnn
+    suits: [short events, long events]
+    steps: 1200
+    steps_per_clip: 2.5
