@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from earmark.errors import EarmarkError
 from earmark.experiment import Experiment, by_hand, open_experiment, own_folder
 from earmark.scoring.members import Member, gather
 from earmark.store.out import PROVENANCE
@@ -36,14 +37,40 @@ def open_trained(out: str, data: str, *, notebook: dict[str, Any]) -> Experiment
 
 
 def open_analysis(
-    out: str, data: str, names: list[str], folds: list[int], *, notebook: dict[str, Any]
+    out: str,
+    data: str,
+    names: list[str],
+    folds: list[int],
+    *,
+    notebook: dict[str, Any],
+    events: bool = False,
 ) -> Analysis:
-    """The named members, or all that share folds."""
+    """The named members, or all that share folds. `events` is for a notebook about detectors."""
+    if events and not out and not data:
+        out = _event_demo()
     experiment = open_trained(out, data, notebook=notebook)
+    if events != (experiment.dataset.events is not None):
+        fitting = "04_oof_analysis and 05_ensemble" if events else "11_event_analysis"
+        raise EarmarkError(f"This data has {'no ' * events}event times. Analyse it with {fitting}.")
     results = experiment.out
-    if by_hand() and (results / "steps" / "05_ensemble").exists():
+    if (
+        by_hand()
+        and (results / "steps" / ("11_event_analysis" if events else "05_ensemble")).exists()
+    ):
         results /= "by-hand"
         print("The runner's results are left as they are. This notebook writes into OUT/by-hand.")
     if by_hand():
         print(f"Analysing {experiment.out}. Results are saved in {results}.")
     return Analysis(experiment, gather(experiment.out, experiment.dataset, names, folds), results)
+
+
+def _event_demo() -> str:
+    """What a training notebook made of demo-events, or else a brief training on it."""
+    if any((own := own_folder("demo-events")).glob(f"members/*/fold*/{PROVENANCE}")):
+        return str(own)
+    from earmark.runner.run import run
+
+    print("No notebook has trained a detector yet, so a small one is trained on demo-events.")
+    place, changes = shipped.outputs_folder() / "notebook-event-analysis", ["steps=100", "folds=2"]
+    with console.capture():
+        return str(run("quick", "demo-events", place, changes, train_only=True))

@@ -31,7 +31,7 @@ def with_reviews(dataset: Dataset, options: DataOptions, rates: Sequence[int]) -
         return dataset
     spans = read_verdicts(options, dataset.root, dataset.classes)
     paths = sorted({span.name for span in spans})
-    facts = dict(zip(paths, survey(dataset.root, paths, rates), strict=True))
+    facts = dict(zip(paths, survey(dataset.root, paths, rates, bounded=False), strict=True))
     spans, notes = _usable(spans, facts, dataset)
     groups = _groups(spans, dataset, options)
     files = {p: TRAINING_ONLY | facts[p] | {"path": p, "group": g} for p, g in groups.items()}

@@ -1,6 +1,6 @@
 """A set of clips as training sees it: audio on demand, and targets."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -44,6 +44,11 @@ class Split:
         if self.multilabel:
             return (self.targets >= 0.5).astype(np.float32)
         return np.eye(self.targets.shape[1], dtype=np.float32)[self.targets.argmax(axis=1)]
+
+    def rows_of(self, names: Iterable[str]) -> np.ndarray:
+        """The first row that has each of these names."""
+        first = {name: row for row, name in reversed(list(enumerate(self.names)))}
+        return np.array([first[name] for name in names], int)
 
     def relabelled(self, targets: np.ndarray) -> "Split":
         return replace(self, targets=targets.astype(np.float32))

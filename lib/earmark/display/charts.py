@@ -31,7 +31,7 @@ def heatmap(
     side = 0.5 if max(cells.shape) <= 14 else 0.19
     drawn = page.figure(2.6 + max(side * cells.shape[1], 2.5), 1.9 + 0.8 * side * len(cells))
     axes = drawn.subplots()
-    lowest = 0 if unit == "clips" else None
+    lowest = 0 if unit in ("clips", "events") else None
     image = axes.imshow(cells.to_numpy(float), cmap="Blues", aspect="auto", vmin=lowest)
     if cells.size > MOST_NUMBERS:  # otherwise each cell shows its number
         drawn.colorbar(image, label=unit, shrink=0.8)

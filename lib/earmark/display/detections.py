@@ -15,7 +15,6 @@ from earmark.display import charts, page
 from earmark.display.fragments import player_html
 from earmark.runtime.cards import Detector
 from earmark.scoring.event_board import fold_detections
-from earmark.scoring.event_fitting import scored_truth
 from earmark.training.batches import Batch
 
 RATE, BANDS, COLUMNS = 32000, 64, 400
@@ -111,7 +110,7 @@ def in_context(dataset: Dataset, events: pd.DataFrame, lanes: Lanes) -> None:
         sound = _around(dataset, event, EVENTS_IN_CARD * (event["end"] - event["start"]))
         drawn = page.figure(3.4, 1.6 + 0.35 * len(lanes), arranged=False)
         top, below = drawn.subplots(2, height_ratios=[3, len(lanes)])
-        drawn.subplots_adjust(0.2, 0.2, 0.96, 0.98, hspace=0.05)
+        drawn.subplots_adjust(0.24, 0.2, 0.96, 0.98, hspace=0.05)
         _draw(top, below, sound, event["fname"], lanes, dataset.classes)
         top.vlines([event["start"], event["end"]], 0, BANDS, "white", "dashed", linewidth=0.8)
         top.set_xlim(below.get_xlim())
@@ -137,14 +136,14 @@ def varied(events: pd.DataFrame, most: int = 6) -> pd.DataFrame:
     ]
 
 
-def _typical(events: pd.DataFrame) -> pd.DataFrame:
+def typical(events: pd.DataFrame) -> pd.DataFrame:
     """An event of median length from each of the commonest classes."""
     by_length = events.iloc[np.argsort((events["end"] - events["start"]).to_numpy(), kind="stable")]
     groups = sorted((own for _, own in by_length.groupby("label")), key=len, reverse=True)
     return pd.DataFrame([own.iloc[len(own) // 2] for own in groups[:MOST_CLASSES]])
 
 
-def _lengths(events: pd.DataFrame) -> None:
+def lengths(events: pd.DataFrame) -> None:
     """Each class's count, and the spread of its events' lengths."""
     seconds = (events["end"] - events["start"]).groupby(events["label"])
     rows = pd.DataFrame(
@@ -162,14 +161,6 @@ def _lengths(events: pd.DataFrame) -> None:
     )
     drawn.axes[0].set_xlim(left=0)
     page.show(drawn)
-
-
-def overview(dataset: Dataset) -> None:
-    """The training recordings' events: their lengths, a stretch of them, and one of each class."""
-    events = scored_truth(dataset, dataset.train.index)[1]
-    _lengths(events)
-    stretch(dataset, {"annotated": events})
-    in_context(dataset, _typical(events), {"annotated": events})
 
 
 def settings(shares: Mapping[str, float], detector: Detector) -> None:

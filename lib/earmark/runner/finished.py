@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from earmark.errors import EarmarkError, nearest
-from earmark.runtime.cards import CARD, FORMAT, Card
+from earmark.runtime.cards import CARD, FORMAT, Card, Detector
 from earmark.runtime.listing import EXPERIMENT_MARKER, is_experiment
 from earmark.store.out import PROVENANCE, predicting_folders, table_name
 from earmark.store.records import are_whole
@@ -38,7 +38,11 @@ def finished_card(out: Path, member: str | None = None) -> Card:
                 )
                 for network in cards[folder].networks
             ]
-    return Card(facts["classes"], facts["multilabel"], networks)
+    plain = [card.detector for card in cards.values() if card.detector]
+    detector = min(plain, key=lambda own: own.step, default=None)
+    if fitted := blend.get("detectors", {}).get(member) if member else blend.get("detector"):
+        detector = Detector(**fitted)
+    return Card(facts["classes"], facts["multilabel"], networks, detector)
 
 
 def _facts(out: Path) -> dict[str, Any]:

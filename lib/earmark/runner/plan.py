@@ -16,12 +16,14 @@ from earmark.runner.recipe import PSEUDO_LABELLER, MemberSpec, Recipe
 from earmark.runner.step import Step
 from earmark.runner.variants import Variant, variants
 from earmark.scoring.competition import headline_metric, submission_shape
+from earmark.scoring.event_board import EVENT_PRODUCTS
 from earmark.scoring.leaderboard import BLEND_PRODUCTS
 from earmark.store.out import final_fold, fold_folder, training_folder
 from earmark.system import shipped
 from earmark.system.files import digest
 
 ANALYSES = EDA, AUDIT, ENSEMBLE = "01_eda", "04_oof_analysis", "05_ensemble"
+EVENT_ANALYSES = EVENT_EDA, EVENT_ANALYSIS = "10_event_eda", "11_event_analysis"
 HERE = {"out": "..", "data": ""}  # notebooks run in OUT/notebooks, so they record no absolute path
 
 
@@ -111,6 +113,7 @@ def plan(
     reviewed = bool(recipe.top.data.corrections or recipe.top.data.exclusions)
     everything = digest(
         dataset.clips.drop(columns="path").to_csv(),
+        None if dataset.events is None else dataset.events.to_csv(),
         dataset.left_out,
         dataset.notes,
         dataset.submission_header,
@@ -132,13 +135,15 @@ def plan(
         )
 
     tables = [f"members/{member}/{part}.csv" for member in members for part in ("oof", "test")]
-    audit = analysis(AUDIT, chosen | {"keep_suspects": reviewed}, trained)
     steps.sort(key=lambda step: step.fold or 0)  # each member early, so that all get timed
-    steps += [
-        analysis(EDA, {}, []),
-        replace(audit, editable=("suspects.csv",)),
-        analysis(ENSEMBLE, chosen | {"blends": blends}, trained, *BLEND_PRODUCTS, *tables),
-    ]
+    steps.append(analysis(EDA if dataset.events is None else EVENT_EDA, {}, []))
+    blended = chosen | {"blends": blends}
+    if dataset.events is None:
+        audit = analysis(AUDIT, chosen | {"keep_suspects": reviewed}, trained)
+        steps.append(replace(audit, editable=("suspects.csv",)))
+        steps.append(analysis(ENSEMBLE, blended, trained, *BLEND_PRODUCTS, *tables))
+    else:
+        steps.append(analysis(EVENT_ANALYSIS, blended, trained, *EVENT_PRODUCTS, *tables))
     return Plan(out, steps, sources, notes)
 
 

@@ -27,7 +27,7 @@ from earmark.trunks.weights import is_graph
 FORMAT = 2
 FROM_RUNNER = ("out", "data", "member", "fold", "sample_rate", "seed")
 PATH_KEYS = ("source", "weights", "corrections", "exclusions", "reviews", "reviewed_audio")
-MEMBER_KEYS = ("notebook", "sample_rate", "pretrain", "sweep", "teachers", "pseudo")
+MEMBER_KEYS = ("notebook", "suits", "sample_rate", "pretrain", "sweep", "teachers", "pseudo")
 PSEUDO_LABELLER = "09_pseudo_label"
 PSEUDO_FROM_RUNNER = ("out", "data", "member_names", "fold", "table")
 
@@ -106,6 +106,9 @@ class Recipe:
                 "notebook": spec.notebook_name,
                 "sample_rate": spec.rates,
             } | spec.settings
+            members[name] |= {
+                k: v for k, v in (self.top.members[name] or {}).items() if k == "suits"
+            }
             if spec.pretrain:
                 differing = {k: v for k, v in spec.pretrain[1].items() if v != spec.settings[k]}
                 members[name]["pretrain"] = {"source": spec.pretrain[0]} | differing

@@ -5,6 +5,7 @@ from pathlib import Path
 
 from earmark.runner.plan import Plan
 from earmark.runner.step import STAMP, Step
+from earmark.scoring.event_board import EVENT_PRODUCTS
 from earmark.scoring.leaderboard import BLEND_PRODUCTS
 from earmark.store.edits import keep_edits
 from earmark.store.out import CHECKPOINT, set_aside, table_name
@@ -104,8 +105,8 @@ def _withdraw(step: Step) -> Path | None:
     step.executed.unlink(missing_ok=True)
     found = [
         step.out / name
-        for name in BLEND_PRODUCTS
-        if name in step.products and (step.out / name).exists()
+        for name in dict.fromkeys([*BLEND_PRODUCTS, *EVENT_PRODUCTS])
+        if "metrics.json" in step.products and (step.out / name).exists()
     ]
     for path in found:
         (step.folder / "blends").mkdir(parents=True, exist_ok=True)

@@ -23,7 +23,7 @@ def kind_of(layout: Layout) -> Kind:
 
 
 def suited(recipe: Recipe, kind: Kind) -> tuple[Recipe, list[str]]:
-    """The recipe with the members that suit this kind of data, and notes. If none does, all stay."""
+    """The recipe with the members that suit this data, and notes. If none does, all stay."""
 
     def suits(name: str) -> bool:
         if (given := (recipe.top.members[name] or {}).get("suits")) is not None:

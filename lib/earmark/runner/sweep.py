@@ -15,12 +15,13 @@ from earmark.errors import EarmarkError, printable
 from earmark.runner import keys, pools, reuse
 from earmark.runner.cluster import connect
 from earmark.runner.dispatch import run_steps
-from earmark.runner.plan import ANALYSES, Plan, analysis_notebook, plan
+from earmark.runner.plan import ANALYSES, EVENT_ANALYSES, Plan, analysis_notebook, plan
 from earmark.runner.preload import preload
 from earmark.runner.progress import decoding_bar
 from earmark.runner.recipe import Recipe, load_recipe
 from earmark.runner.reporting import reporting
 from earmark.runner.step import Failure, Step
+from earmark.runner.suiting import kind_of, suited
 from earmark.runner.trunk_check import reopen_what_went_without, weight_fingerprints, went_without
 from earmark.scoring.leaderboard import caption, leaderboard
 from earmark.store.edits import keep_edits, record_written
@@ -44,11 +45,12 @@ def sweep(
     """Without a `server` to start kernels from, it only prints the plan."""
     dry_run = server is None
     recipe = load_recipe(recipe_name, changes)
-    if server:
-        preload(server, _library_modules(recipe))
     shown = (out or Path("outputs") / f"{recipe.path.stem}-{data_name(data)}").expanduser()
     out = shown.resolve()
     layout = read_layout(data, recipe.top.data)
+    recipe, skipped = suited(recipe, kind_of(layout))
+    if server:
+        preload(server, _library_modules(recipe, events=bool(layout.events)))
     sources = {
         name: read_layout(spec.pretrain[0], DataOptions())
         for name, spec in recipe.members.items()
@@ -68,7 +70,7 @@ def sweep(
         reopen_what_went_without(planned.steps)
         tables = [out / RECIPE, out / "clips.csv"]
         moved = [*keep_edits(out, tables), *reuse.reconcile(planned)]
-        for line in [*remarks(dataset), *planned.notes, *moved]:
+        for line in [*remarks(dataset), *skipped, *planned.notes, *moved]:
             console.print(printable(line))
         dataset.save(out)
         for home, corpus in planned.sources.items():
@@ -91,6 +93,8 @@ def sweep(
         "report": "report/index.html",
         "notebooks": "notebooks",
         "submission": "submission.csv",
+        "detections, out of fold": "events/oof.csv",
+        "detections in test recordings": "events/test.csv",
         "doubtful labels": "suspects.csv",
     }
     print_facts(
@@ -99,9 +103,10 @@ def sweep(
     return out
 
 
-def _library_modules(recipe: Recipe) -> list[str]:
+def _library_modules(recipe: Recipe, *, events: bool) -> list[str]:
     notebooks = [spec.notebook for spec in recipe.members.values()]
-    notebooks += [analysis_notebook(recipe, name) for name in ANALYSES]
+    analyses = EVENT_ANALYSES if events else ANALYSES
+    notebooks += [analysis_notebook(recipe, name) for name in analyses]
     return sorted({name for notebook in notebooks for name in keys.library_modules(notebook)})
 
 
@@ -149,7 +154,7 @@ def _print_plan(planned: Plan) -> None:
             "-" if s.fold is None else s.fold_name,
             states[s.name],
         ]
-        for s in sorted(planned.steps, key=lambda step: step.notebook.stem != "01_eda")
+        for s in sorted(planned.steps, key=lambda step: not step.notebook.stem.endswith("_eda"))
     ]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     for row in rows:

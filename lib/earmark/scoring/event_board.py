@@ -15,14 +15,19 @@ from earmark.runtime.cards import Detector
 from earmark.runtime.detection import CLASS, SCORE
 from earmark.scoring import frame_scores
 from earmark.scoring.event_fitting import Fitter, Shares, Tracks, as_table, detect, scored_truth
-from earmark.scoring.event_metrics import FALSE_ALARMS, MACRO, MICRO, event_scores, f1_gain
+from earmark.scoring.event_metrics import (
+    EVENT_F1,
+    FALSE_ALARMS,
+    MACRO,
+    MICRO,
+    event_scores,
+    f1_gain,
+)
 from earmark.scoring.members import Member, training_seconds
 from earmark.scoring.verdict import BLEND
-from earmark.store.out import fold_folder
 from earmark.system.files import write_json, write_text
 
-METRIC = "event F1"
-EVENT_PRODUCTS = ("metrics.json", "ensemble", "events")
+EVENT_PRODUCTS = ("metrics.json", "ensemble", "events/oof.csv", "events/test.csv")
 LEANINGS = (0.75, 1.0)  # shares that a fitted blend tries for each member, beside the recipe's
 
 
@@ -56,11 +61,11 @@ def summary(
     others = ["precision", "recall", "collar F1", "segment F1", FALSE_ALARMS]
 
     def rows(scores: pd.DataFrame) -> pd.DataFrame:
-        first = pd.DataFrame(scores.loc[METRIC]).rename(columns={"value": METRIC})
+        first = pd.DataFrame(scores.loc[EVENT_F1]).rename(columns={"value": EVENT_F1})
         return first.join(scores["value"].unstack(0)[others]).rename_axis(None)
 
     averages = rows(overall)
-    total = pd.Series(averages.loc[MICRO].to_dict() | {"macro F1": averages[METRIC][MACRO]})
+    total = pd.Series(averages.loc[MICRO].to_dict() | {"macro F1": averages[EVENT_F1][MACRO]})
     if by_class.empty:
         return total, pd.DataFrame(columns=[*averages, "events"])
     classes = rows(by_class)
@@ -80,16 +85,16 @@ def fold_detections(dataset: Dataset, folder: Path) -> pd.DataFrame:
 def fold_scores(dataset: Dataset, folder: Path) -> pd.Series:
     recordings, truth = scored_truth(dataset, pd.Index(frame_scores.read(folder, "oof")))
     if recordings.empty:
-        return pd.Series({METRIC: np.nan})
+        return pd.Series({EVENT_F1: np.nan})
     return summary(fold_detections(dataset, folder), truth, recordings)[0]
 
 
 def tracks_of(members: Mapping[str, Member], part: str) -> Tracks:
-    """A recording has one track in "oof", and one from each fold in "test"."""
+    """A recording has one track in "oof", and in "test" the final fit's or one from each fold."""
     tracks: dict[str, dict[str, list[frame_scores.Track]]] = {name: {} for name in members}
     for name, member in members.items():
-        for fold in member.folds:
-            for fname, own in frame_scores.read(fold_folder(member.out, name, fold), part).items():
+        for folder in member.folders(part):
+            for fname, own in frame_scores.read(folder, part).items():
                 tracks[name].setdefault(fname, []).append(own)
     return tracks
 
@@ -193,7 +198,7 @@ def publish(
         )
 
     record = {
-        "metric": METRIC,
+        "metric": EVENT_F1,
         "scored_on": f"{len(first.truth):,} events in {len(first.recordings):,} recordings",
         "members": {key: row(key) for key in members},
         "blends": {key.removeprefix(BLEND): row(key) for key in made if key not in members},
@@ -210,7 +215,7 @@ def _on_test(dataset: Dataset, found: pd.DataFrame) -> dict[str, float]:
         {
             "test": summary(found, dataset.events[dataset.events["fname"].isin(rows.index)], rows)[
                 0
-            ][METRIC]
+            ][EVENT_F1]
         }
         if len(rows)
         else {}
@@ -221,7 +226,7 @@ def _verdict(made: Detection) -> dict[str, list[str]]:
     total, classes = made.scores()
     answer = [
         f"The detector finds {total['recall']:.0%} of the events, with {total[FALSE_ALARMS]:,.0f} "
-        f"false alarms an hour: an event F1 of {total[METRIC]:.3f} "
+        f"false alarms an hour: an event F1 of {total[EVENT_F1]:.3f} "
         f"({total['low']:.3f} to {total['high']:.3f})."
     ]
     warnings = []

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from earmark.data.dataset import Dataset
+from earmark.errors import EarmarkError
 from earmark.runtime.cards import Detector
 from earmark.runtime.detection import CLASS, END, SCORE, START, detections
 from earmark.scoring.event_matching import match
@@ -32,7 +33,8 @@ Shares = tuple[float, ...]
 
 def scored_truth(dataset: Dataset, names: pd.Index) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Those of these training recordings that are scored for events, and their true events."""
-    assert dataset.events is not None
+    if dataset.events is None:
+        raise EarmarkError("This data has labels for whole clips, and no event times.")
     rows = dataset.train[dataset.train.index.isin(names)]
     rows = rows[(rows["annotated"] == "events") & (rows["scored"] == 1)]
     return rows, dataset.events[dataset.events["fname"].isin(rows.index)].query("present == 1")

@@ -9,7 +9,8 @@ import pandas as pd
 from earmark.scoring.event_matching import Rule, match, outcomes
 from earmark.scoring.intervals import Estimate, resampled
 
-RULES: dict[str, Rule] = {"event F1": "iou", "collar F1": "collar", "segment F1": "segment"}
+EVENT_F1 = "event F1"
+RULES: dict[str, Rule] = {EVENT_F1: "iou", "collar F1": "collar", "segment F1": "segment"}
 FALSE_ALARMS = "false alarms an hour"
 MICRO, MACRO = "micro", "macro"
 

@@ -11,6 +11,7 @@ from earmark.data.dataset import Dataset
 from earmark.scoring import formulas, metrics, predictions, verdict
 from earmark.scoring.blend import Blend, blend
 from earmark.scoring.competition import headline_metric
+from earmark.scoring.event_metrics import EVENT_F1
 from earmark.scoring.members import Member, training_seconds
 from earmark.scoring.submission import submission, write_submission
 from earmark.scoring.truth import Truth
@@ -153,7 +154,8 @@ def leaderboard(out: Path) -> pd.DataFrame:
 
 def _sorted(rows: Mapping[str, Mapping[str, float]], metric: str) -> pd.DataFrame:
     board = pd.DataFrame(list(rows.values()), list(rows), dtype=float)
-    return board.sort_values(metric, ascending=formulas.metric(metric).sign < 0, kind="stable")
+    falling = metric == EVENT_F1 or formulas.metric(metric).sign > 0
+    return board.sort_values(metric, ascending=not falling, kind="stable")
 
 
 def legend(out: Path) -> str:

@@ -34,10 +34,15 @@ class Member:
     def is_whole(self) -> bool:
         return are_whole(self.records, self.dataset.fingerprint)
 
+    def folders(self, part: str) -> list[Path]:
+        """The trainings that give its "oof" or its "test" predictions."""
+        if part == "oof":
+            return [fold_folder(self.out, self.name, fold) for fold in self.folds]
+        return predicting_folders(self.out, self.name, self.folds)
+
     def table(self, part: str, pooling: str | None = None) -> pd.DataFrame:
         """The "oof" rows of all folds, or the "test" ones: the final fit's, or the folds' mean."""
-        folders = [fold_folder(self.out, self.name, fold) for fold in self.folds]
-        folders = folders if part == "oof" else predicting_folders(self.out, self.name, self.folds)
+        folders = self.folders(part)
         name = table_name(part, pooling)
         if not (folders[0] / name).exists():  # this member has one way to pool
             name = table_name(part, None)

@@ -21,7 +21,7 @@ class Marks(NamedTuple):
 
 
 class Excerpts:
-    """`clips` are the rows of the clip table for `split`, and `events` is None for clip data."""
+    """`clips` has each row's `seconds` and `annotated`, and `events` is None for clip data."""
 
     def __init__(
         self,
@@ -33,9 +33,7 @@ class Excerpts:
         balanced: bool = False,
     ) -> None:
         self.split, self.seconds = split, clips["seconds"].to_numpy()
-        self.kinds = (
-            np.full(len(split), "clip") if events is None else clips["annotated"].to_numpy()
-        )
+        self.kinds = clips["annotated"].to_numpy()
         self.tagged = np.flatnonzero(self.kinds == "clip")
         self.draw_tagged = draw_rows(split[self.tagged], size=1, balanced=balanced)
         self.marks: dict[int, Marks] = {}
@@ -43,7 +41,7 @@ class Excerpts:
         if events is None:
             return
         events = events[events["fname"].isin(split.names)].sort_values("start", kind="stable")
-        rows = pd.Index(split.names).get_indexer(pd.Index(events["fname"]))
+        rows = split.rows_of(events["fname"])
         columns = pd.Index(classes).get_indexer(pd.Index(events["label"]))
         marks = Marks(
             events["start"].to_numpy(),

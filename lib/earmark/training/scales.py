@@ -47,7 +47,7 @@ def band_for(train: Split, events: pd.DataFrame | None, recorded_rate: float) ->
     if events is not None and (events := events[events["fname"].isin(sounds.names)]).size:
         events = events.iloc[:: len(events) // (4 * SOUNDS_SAMPLED) + 1]
         starts, ends = events["start"].to_numpy(), events["end"].to_numpy()
-        rows = pd.Index(sounds.names).get_indexer(pd.Index(events["fname"]))
+        rows = sounds.rows_of(events["fname"])
         sounds = replace(sounds[rows], starts=starts, ends=np.minimum(ends, starts + 10))
     sounds = sounds[:: len(sounds) // (4 * SOUNDS_SAMPLED) + 1]
     lowest, highest = np.quantile([pitch(x, sounds.rate)[0] for x in sounds.waves()], [0.25, 0.9])

@@ -12,12 +12,13 @@ from earmark.data.dataset import Dataset
 from earmark.data.findings import remarks, summary
 from earmark.display.fragments import facts_html, table_html
 from earmark.errors import printable, some
-from earmark.runner.plan import Plan
+from earmark.runner.plan import EVENT_ANALYSIS, Plan
 from earmark.runner.report.document import design, document
 from earmark.runner.report.doubtful import doubtful_page
 from earmark.runner.report.folder import ReportFolder
 from earmark.runner.step import Step
 from earmark.scoring.audit import newest_suspects
+from earmark.scoring.event_metrics import EVENT_F1
 from earmark.scoring.leaderboard import leaderboard, legend
 from earmark.system.files import digest, file_digest, read_json
 from earmark.system.terminal import console, duration
@@ -43,10 +44,11 @@ def write_report(plan: Plan, dataset: Dataset, title: str) -> None:
         pages.append(DOUBTFUL)
     folder.keep_only(pages)
 
+    leads = _leads(plan.out, pages, file, len(suspects)) if analysis else []
     body = [
         f"<h1>Earmark: {escape(title)}</h1>",
         *(_failure(step) for step in plan.steps if step.stamp().get("state") == "failed"),
-        _result(plan.out, _leads(plan.out, pages, file, len(suspects)) if analysis else []),
+        _result(plan.out, leads + _event_leads(plan.out, pages)),
         f"<h2>Notebooks</h2>{_grid(plan.steps)}",
         f"<h2>Data</h2>{facts_html(summary(dataset))}",
         *(f"<p>{escape(line)}</p>" for line in remarks(dataset)),
@@ -114,6 +116,21 @@ def _leads(out: Path, pages: list[str], file: str, suspects: int) -> list[str]:
     return leads
 
 
+def _event_leads(out: Path, pages: list[str]) -> list[str]:
+    page, classes = f"{EVENT_ANALYSIS}.html", read_json(out / "metrics.json").get("by_class", {})
+    if page not in pages:
+        return []
+    scores = {name: own[EVENT_F1] or 0 for name, own in classes.items()}
+    worst = [f"{name} ({scores[name]:.2f})" for name in sorted(scores, key=scores.__getitem__)]
+    tables = {"events/oof.csv": "out of fold", "events/test.csv": "in the test recordings"}
+    return [
+        f'<a href="{page}#The-classes">The classes</a>, worst first: {escape(some(worst, 3))}.',
+        f'<a href="{page}#Misses">Misses</a> and <a href="{page}#False-alarms">false alarms</a>, '
+        "to see and play.",
+        *(f"Detections {what}: {_file(k)}." for k, what in tables.items() if (out / k).exists()),
+    ]
+
+
 def _result(out: Path, leads: list[str]) -> str:
     board = leaderboard(out)
     if board.empty:
@@ -122,7 +139,7 @@ def _result(out: Path, leads: list[str]) -> str:
     answer = escape(" ".join(said.get("answer", [])))
     if submit := said.get("submit"):
         answer = answer.replace(f"Submit {escape(submit)}", f"Submit {_file(submit)}")
-    else:
+    elif EVENT_F1 not in board:
         answer += " The data has no test clips, so there is nothing to submit."
     files = [path.relative_to(out).as_posix() for path in sorted(out.glob("submissions/*.csv"))]
     files += [
