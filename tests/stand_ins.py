@@ -36,16 +36,32 @@ def tiny_encoder(family, folder):
     import transformers as t
 
     torch.manual_seed(0)
-    sizes = {"hidden_size": 8, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 8}
+    sizes = {
+        "hidden_size": 8,
+        "num_hidden_layers": 2,
+        "num_attention_heads": 2,
+        "intermediate_size": 8,
+    }
     if family == "ast":
-        parts = t.ASTModel(t.ASTConfig(max_length=40, **sizes)), t.ASTFeatureExtractor(max_length=40)
+        parts = (
+            t.ASTModel(t.ASTConfig(max_length=40, **sizes)),
+            t.ASTFeatureExtractor(max_length=40),
+        )
     elif family == "whisper":
-        sizes = {f"{part}_{key}": n for part in ("encoder", "decoder") for key, n in (("layers", 2), ("attention_heads", 2), ("ffn_dim", 8))}
-        tokens = dict.fromkeys(("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"), 0)
+        sizes = {
+            f"{part}_{key}": n
+            for part in ("encoder", "decoder")
+            for key, n in (("layers", 2), ("attention_heads", 2), ("ffn_dim", 8))
+        }
+        tokens = dict.fromkeys(
+            ("pad_token_id", "bos_token_id", "eos_token_id", "decoder_start_token_id"), 0
+        )
         config = t.WhisperConfig(d_model=8, vocab_size=4, max_target_positions=4, **sizes, **tokens)
         parts = t.WhisperModel(config), t.WhisperFeatureExtractor()
     else:
-        config = t.Wav2Vec2Config(conv_dim=(8,) * 7, num_conv_pos_embeddings=4, num_conv_pos_embedding_groups=2, **sizes)
+        config = t.Wav2Vec2Config(
+            conv_dim=(8,) * 7, num_conv_pos_embeddings=4, num_conv_pos_embedding_groups=2, **sizes
+        )
         parts = t.Wav2Vec2Model(config), t.Wav2Vec2FeatureExtractor()
     for part in parts:
         part.save_pretrained(folder)

@@ -4,6 +4,7 @@ import ast
 import re
 import typing
 from dataclasses import dataclass
+from functools import cache
 from typing import Annotated, Any
 
 from pydantic import Field, TypeAdapter, ValidationError
@@ -66,6 +67,7 @@ class Parameter:
     annotated: bool
 
 
+@cache
 def declared(source: str) -> dict[str, Parameter]:
     """The parameters in a cell. One without an annotation has its default's type.
 

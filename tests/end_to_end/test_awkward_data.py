@@ -86,7 +86,7 @@ def test_two_classes_nothing_verified_and_odd_clips(tmp_path):
     assert "broken.wav (unreadable" in text and "broken-too.wav (unreadable" in text
     assert "broken.wav" in (tmp_path / "out/notebooks/01_eda.ipynb").read_text()
     guesses = {row["fname"]: row["label"] for row in rows_of(tmp_path / "out/submission.csv")}
-    assert (len(guesses), guesses["t0.wav"], guesses["t1.wav"]) == (4, "yes no", "no yes")
+    assert (len(guesses), guesses["t0.wav"], guesses["t1.wav"]) == (4, "yes", "no")
     test = pd.read_csv(tmp_path / "out/members/logmel-16000/test.csv", index_col=0)
     assert np.isfinite(test.to_numpy()).all() and abs(test.at["broken-too.wav", "yes"] - 0.5) < 0.05
     assert read_json(tmp_path / "out/metrics.json")["members"]["logmel-16000"]["accuracy"] > 0.85
@@ -97,12 +97,12 @@ data: {noisy: true}
 members:
   dense: {notebook: 02_train_densenet, steps: 120, widths: [16, 32], crop_samples: 4096, mix: spectra, mixup_alpha: 0, vet_labels: true}
   vgg: {notebook: 03_train_transfer, steps: 40, batch_size: 16, validation_share: 0.2, validate_every: 10}
-  ridge: &yamnet {notebook: 03_train_transfer, trunk: yamnet, weights: y.pth, mode: frozen, head: ridge, vet_labels: true}
-  mlp: {<<: *yamnet, head: mlp, optimiser: adamw, learning_rate: 0.01}
-  tuned: {<<: *yamnet, head: mlp, mode: finetune, steps: 12, batch_size: 16, optimiser: adamw, learning_rate: 0.001}
+  ridge: {notebook: 07_train_probe, weights: y.pth, speech_trunks: []}
+  mlp: &yamnet {notebook: 03_train_transfer, trunk: yamnet, weights: y.pth, mode: frozen, vet_labels: true, optimiser: adamw, learning_rate: 0.01}
+  tuned: {<<: *yamnet, mode: finetune, steps: 12, batch_size: 16, optimiser: adamw, learning_rate: 0.001}
 """
 LIVELY_YAMNET = """import sys, torch
-from earmark.transfer.yamnet import Yamnet
+from earmark.trunks.yamnet import Yamnet
 torch.manual_seed(0)
 net = Yamnet()
 for _ in range(25):

@@ -39,17 +39,28 @@ def home(tmp_path_factory):
         ("01_eda", {}, "notebook-demo/clips.csv"),
         (
             "02_train_densenet",
-            {"fold": 2, "sample_rate": 32000},
-            "notebook-demo/members/logmel-32000/fold2/model.keras",
+            {"sample_rate": 32000, "steps": 30},
+            "notebook-demo/members/logmel-32000/fold1/model.onnx",
         ),
-        ("03_train_transfer", {}, "notebook-demo/members/scratch-16000/fold1/oof-max.csv"),
-        ("05_ensemble", {}, "notebook-analysis/submission.csv"),
-        ("04_oof_analysis", {}, "notebook-analysis/suspects.csv"),
+        (
+            "03_train_transfer",
+            {"steps": 30},
+            "notebook-demo/members/scratch-16000/fold1/oof-max.csv",
+        ),
+        ("05_ensemble", {}, "notebook-demo/submission.csv"),
+        ("04_oof_analysis", {}, "notebook-demo/suspects.csv"),
     ],
 )
 def test_a_notebook_makes_what_it_lacks(home, name, parameters, writes):
     assert_clean(papermill(name, home, **parameters))
     assert (home / "outputs" / writes).exists() and not list((home / "notebooks").iterdir())
+
+
+def test_the_analysis_is_of_the_users_own_members(home):
+    assert list(read_json(home / "outputs/notebook-demo/metrics.json")["members"]) == [
+        "logmel-32000",
+        "scratch-16000",
+    ]
 
 
 def test_running_a_notebook_again_keeps_the_earlier_training(tmp_path):
@@ -96,7 +107,7 @@ def test_an_installed_wheel_runs_a_users_own_notebook(tmp_path):
     (work / "params/quick.yaml").write_text(
         "folds: 2\nmembers:\n  forest: {notebook: mine, trees: 10}\n"
     )
-    assert "left 14 as they were" in installed("init", work)
+    assert "Wrote 1 files" in installed("init", work)
     assert "forest-16000" in installed("run", "quick", "--data", data)
     out = work / "outputs/quick-data"
     assert [row["label"].split()[0] for row in rows_of(out / "submission.csv")] == [
@@ -105,7 +116,7 @@ def test_an_installed_wheel_runs_a_users_own_notebook(tmp_path):
         "high",
     ]
     assert "commit" not in read_json(out / "members/forest-16000/fold1/provenance.json")["code"]
-    assert "forest-16000 saved no model" in earmark("predict", out, data / "test", ok=False)
+    assert "add --trust-code" in earmark("predict", out, data / "test", ok=False)
 
     before = (out / "members/forest-16000/fold1/provenance.json").read_text()
     papermill("06_train_mfcc_forest", tmp_path, out=out, trees=2)

@@ -14,7 +14,18 @@ import earmark as library
 from earmark.runner.recipe import load_recipe
 from earmark.system.files import file_digest, read_json
 
-MEMBERS = ["logmel", "refitted", "waveform", "vgg", "pretrained", "yamnet", "mlp", "ast", "whisper", "wav2vec"]
+MEMBERS = [
+    "logmel",
+    "refitted",
+    "waveform",
+    "vgg",
+    "pretrained",
+    "yamnet",
+    "mlp",
+    "ast",
+    "whisper",
+    "wav2vec",
+]
 FILL = """import sys, pathlib, stand_ins
 from earmark.trunks.yamnet import Yamnet
 for path in pathlib.Path(sys.argv[1]).rglob("*.safetensors"):
@@ -48,7 +59,9 @@ def test_every_member_and_the_blend_predict_as_stored_and_stay_as_they_were(work
         assert_as_stored(scores, out / f"members/{name}-16000/test.csv")
     assert library.load(out, "yamnet-16000").embed(work / "data/test").shape == (3, 1024)
     assert "The parameters are the same" in earmark("compare", out, out)
-    assert "saved its predictions but no model" in earmark("predict", out, work / "data/test", "--member", "forest-16000", ok=False)
+    assert "saved its predictions but no model" in earmark(
+        "predict", out, work / "data/test", "--member", "forest-16000", ok=False
+    )
     earmark("export", out, work / "exported", "--member", "refitted-16000")
     exported = library.load(work / "exported").predict(work / "data/test")
     assert_as_stored(exported, out / "members/refitted-16000/test.csv")
@@ -66,12 +79,29 @@ def test_a_network_that_its_notebook_had_changed_is_refused(work, tmp_path):
 @pytest.mark.parametrize("name", ["recipe.yaml", "out/params.yaml"])
 def test_ridge_heads_move_to_the_probes_notebook(work, name):
     members = load_recipe(str(work / name)).members
-    assert {k for k, m in members.items() if m.notebook_name == "07_train_probe"} == {"yamnet", "ast", "whisper"}
-    assert members["yamnet"].settings["penalty"] == 0.5 and members["pretrained"].settings["hidden"] == []
+    assert {k for k, m in members.items() if m.notebook_name == "07_train_probe"} == {
+        "yamnet",
+        "ast",
+        "whisper",
+    }
+    assert (
+        members["yamnet"].settings["penalty"] == 0.5
+        and members["pretrained"].settings["hidden"] == []
+    )
 
 
 def test_its_recipe_and_a_copy_of_its_forest_notebook_still_run(work, tmp_path):
-    dropped = ["logmel", "refitted", "waveform", "vgg", "mlp", "ast", "whisper", "wav2vec", "pretrained"]
+    dropped = [
+        "logmel",
+        "refitted",
+        "waveform",
+        "vgg",
+        "mlp",
+        "ast",
+        "whisper",
+        "wav2vec",
+        "pretrained",
+    ]
     changes = [f"members.{name}=null" for name in dropped]
     changes += [f"forest.notebook={work / '06_train_mfcc_forest.ipynb'}"]
     options = [word for change in changes for word in ("--set", change)]

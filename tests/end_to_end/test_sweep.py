@@ -21,7 +21,7 @@ from earmark.system.files import read_json
 SMALL = [
     "folds=2",
     "logmel.sample_rate=16000",
-    "logmel.steps=150",
+    "logmel.steps=120",
     "waveform.steps=20",
     "vgg.pretrain.steps=40",
     "vgg.steps=60",
@@ -80,18 +80,16 @@ def test_tables_and_submissions_follow_from_the_folds(out):
     assert list(rows_of(out / "suspects.csv")[0]) == ["fname", "label", "suggested", "score"]
 
 
-def test_the_frozen_trunk_is_the_pretrained_one(out):
-    (pretrained,), (frozen,) = out.glob("sources/*/members/*/*/trunk/*"), out.glob("trunks/*/*")
-    assert pretrained.read_bytes() == frozen.read_bytes()
-
-
 def test_a_moved_experiment_predicts_without_data_or_cache(out, tmp_path):
     moved, audio = shutil.copytree(out, tmp_path / "moved"), locate("demo")[0] / "audio_test"
     shutil.rmtree(moved / "sources")
     environment = os.environ | {"EARMARK_CACHE": str(tmp_path / "none")}
-    text = earmark("predict", moved, audio, "--csv", tmp_path / "p.csv", env=environment)
+    text = earmark(
+        "predict", moved, audio, "--csv", tmp_path / "p.csv", "--closed-set", env=environment
+    )
     assert "0b0427e2.wav is empty" in text and not (tmp_path / "none").exists()
-    expected = table(out / "ensemble/test.csv")
+    expected = table(out / "ensemble/test.csv").drop("0b0427e2.wav")
+    assert table(tmp_path / "p.csv").loc["0b0427e2.wav"].isna().all()
     assert np.allclose(table(tmp_path / "p.csv").loc[expected.index], expected, atol=1e-3)
 
 
@@ -100,7 +98,7 @@ def test_the_python_interface(out):
     samples, rate = soundfile.read(path, dtype="int16")
     with library.load(out, "vgg-16000") as tagger:
         scores = tagger.predict(
-            [path, samples, np.stack([samples, samples]) / 32768], rate
+            [path, samples, np.stack([samples, samples]) / 32768], rate, closed_set=True
         ).to_numpy()
         assert scores == pytest.approx(
             np.tile(table(out / "members/vgg-16000/test.csv").loc[path.name], (3, 1)), abs=1e-3
@@ -111,7 +109,9 @@ def test_the_python_interface(out):
         assert windows.index.tolist() == [(0, 2), (2, 4), (4, 6)]
         assert (windows["label"] != "").tolist() == [True, False, False]
         assert len(tagger.predict(np.resize(samples, 40 * 60 * 16000), 16000)) == 1
-        assert tagger.predict(path).to_numpy()[0] == pytest.approx(scores[0], abs=1e-3)
+        assert tagger.predict(path, closed_set=True).to_numpy()[0] == pytest.approx(
+            scores[0], abs=1e-3
+        )
         with pytest.raises(library.EarmarkError, match="sample_rate"):
             tagger.predict(samples)
     assert not {"torch", "tensorflow"} & set(sys.modules)
@@ -160,7 +160,7 @@ function probe(page) {{ const audio = page.querySelector('audio');
 def test_the_report_works_offline_in_a_browser(out, tmp_path):
     index = (out / "report/index.html").read_text()
     links = set(re.findall(r'href="([^"#]+)', index))
-    assert len([link for link in links if link.endswith(".html")]) == 10
+    assert len([link for link in links if link.endswith(".html")]) == 11
     assert all((out / "report" / link).exists() for link in links)
     assert not any(
         re.search(r'<script|(src|href)="(https?:)?//', p.read_text()) for p in out.glob("report/*")

@@ -36,18 +36,25 @@ def test_the_vgg_has_the_reports_shape_and_librosas_features(cells):
         assert full(torch.zeros(2, 1, 40, 100)).shape == (2, 2048, 1, 1)
     assert sum(isinstance(layer, nn.Conv2d) for layer in full) == 12
     samples = tone(700, 1).astype("f")
-    mel = librosa.feature.melspectrogram(y=samples, sr=16000, n_fft=256, hop_length=160, n_mels=40, pad_mode="reflect")
+    mel = librosa.feature.melspectrogram(
+        y=samples, sr=16000, n_fft=256, hop_length=160, n_mels=40, pad_mode="reflect"
+    )
     assert own["body"].mel(torch.tensor(samples[None]))[0].numpy() == pytest.approx(mel, rel=1e-2)
 
 
 def test_a_frozen_trunk_is_the_pretrained_one_does_not_change_and_runs_once(cells, monkeypatch):
     first = cells(None, member="first")
     windows, compute = [], frozen.Frozen._compute
-    monkeypatch.setattr(frozen.Frozen, "_compute", lambda *given: windows.extend(given[2]) or compute(*given))
+    monkeypatch.setattr(
+        frozen.Frozen, "_compute", lambda *given: windows.extend(given[2]) or compute(*given)
+    )
     for fold in (1, 2):
         own = cells(None, mode="frozen", weights=str(first["run"].folder / "trunk"), fold=fold)
     assert len(windows) == len(own["experiment"].dataset.clips)
-    assert all(value.equal(first["body"].state_dict()[key]) for key, value in own["body"].state_dict().items())
+    assert all(
+        value.equal(first["body"].state_dict()[key])
+        for key, value in own["body"].state_dict().items()
+    )
     assert len(list(own["experiment"].out.glob("trunks/*"))) == 1
     with pytest.raises(EarmarkError, match="needs pretraining"):
         cells(mode="frozen")
@@ -58,7 +65,10 @@ class Users(nn.Module):
 
     def __init__(self):
         super().__init__()
-        self.gru, self.out = nn.GRU(33, 8, batch_first=True), nn.Sequential(nn.Dropout(0.3), nn.Tanh(), nn.Linear(8, 3))
+        self.gru, self.out = (
+            nn.GRU(33, 8, batch_first=True),
+            nn.Sequential(nn.Dropout(0.3), nn.Tanh(), nn.Linear(8, 3)),
+        )
 
     def forward(self, samples):
         spectra = torch.stft(samples, 64, 64, window=torch.hann_window(64), return_complex=True)
@@ -68,7 +78,9 @@ class Users(nn.Module):
 @pytest.mark.parametrize("optimiser", [torch.optim.AdamW, torch.optim.RMSprop])
 def test_a_restored_learner_continues_exactly(cells, optimiser):
     batch = cells(chunk_seconds=1)["examples"](np.random.default_rng(0))
-    first, second = (TorchLearner(n := Users(), nn.CrossEntropyLoss(), optimiser(n.parameters())) for _ in "12")
+    first, second = (
+        TorchLearner(n := Users(), nn.CrossEntropyLoss(), optimiser(n.parameters())) for _ in "12"
+    )
     first.step(batch, 0.01, 0)
     state = first.state()
     expected = [first.step(batch, 0.01, 0.5)[0] for _ in range(3)]
@@ -86,7 +98,9 @@ def test_a_users_network_is_the_one_that_predicts(cells):
         else:
             shutil.copytree(first, run.folder)
     centred = samples - samples.mean()
-    expected = network(torch.tensor(centred / np.abs(centred).max())[None]).softmax(1).detach().numpy()
+    expected = (
+        network(torch.tensor(centred / np.abs(centred).max())[None]).softmax(1).detach().numpy()
+    )
     scores = earmark.load(run.experiment.out, "mine").predict(samples, 16000).to_numpy()
     assert scores == pytest.approx(expected, abs=1e-3) and "tensorflow" not in sys.modules
 
@@ -109,7 +123,9 @@ def test_a_second_stage_goes_on_and_a_repeat_starts_over(cells):
     own = cells(None, member="stages")
 
     def fit(**stage):
-        learner = TorchLearner(own["network"], own["loss"], torch.optim.SGD(own["network"].parameters()))
+        learner = TorchLearner(
+            own["network"], own["loss"], torch.optim.SGD(own["network"].parameters())
+        )
         own["run"].fit(learner, own["examples"], own["Schedule"](3, 0.1, "constant"), **stage)
         return own["head"][0].weight.detach().clone()
 
@@ -119,5 +135,7 @@ def test_a_second_stage_goes_on_and_a_repeat_starts_over(cells):
 
 def test_a_gpu_that_torch_lists_but_cannot_use_is_passed_over(monkeypatch):
     monkeypatch.setattr(torch, "cuda", SimpleNamespace(is_available=lambda: True))
-    monkeypatch.setattr(torch, "ones", lambda *_, **__: (_ for _ in ()).throw(RuntimeError("no kernel image")))
+    monkeypatch.setattr(
+        torch, "ones", lambda *_, **__: (_ for _ in ()).throw(RuntimeError("no kernel image"))
+    )
     assert torch_adapter.device.__wrapped__().type == "cpu" and hardware.device() == "CPU"

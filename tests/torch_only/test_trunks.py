@@ -29,19 +29,28 @@ def reference_input(rate):
 
 def test_cnn14_matches_upstream(real, tmp_path):
     reference = json.loads(real("EARMARK_TEST_REFERENCE", "cnn14.json").read_text())
-    torch.save({"model": made_up(reference["state_dict_shapes"]), "iteration": 1}, tmp_path / "w.pth")
+    torch.save(
+        {"model": made_up(reference["state_dict_shapes"]), "iteration": 1}, tmp_path / "w.pth"
+    )
     graph = frozen_trunk("cnn14", 32000, weights=str(tmp_path / "w.pth"), chunk_seconds=3)
     (tmp_path / "w.pth").unlink()
-    assert graph(reference_input(32000)[None].numpy())[0] == pytest.approx(reference["embedding"], abs=1e-3)
+    assert graph(reference_input(32000)[None].numpy())[0] == pytest.approx(
+        reference["embedding"], abs=1e-3
+    )
     graph.graph.unlink()
 
 
 def test_yamnet_matches_upstream(real):
     reference = json.loads(real("EARMARK_TEST_REFERENCE", "yamnet.json").read_text())
-    path, patches = str(real("EARMARK_TEST_WEIGHTS", "yamnet.pth")), reference_input(16000).unfold(0, 15600, 7680)
+    path, patches = (
+        str(real("EARMARK_TEST_WEIGHTS", "yamnet.pth")),
+        reference_input(16000).unfold(0, 15600, 7680),
+    )
     graph = frozen_trunk("yamnet", 16000, weights=path).outputs(patches.numpy())["embedding"]
     for embedded in (open_trunk("yamnet", weights=path)(patches).detach().numpy(), graph):
-        assert embedded.mean(axis=0) == pytest.approx(reference["embedding_mean_over_patches"], abs=1e-3)
+        assert embedded.mean(axis=0) == pytest.approx(
+            reference["embedding_mean_over_patches"], abs=1e-3
+        )
 
 
 def test_yamnets_front_end_is_googles():
@@ -74,10 +83,14 @@ def test_a_hub_encoders_graph_is_transformers_own(tmp_path, family):
     model, extractor = tiny_encoder(family, tmp_path)
     seconds = {"ast": 0.415, "whisper": 30, "wav2vec": 0.7}[family]
     samples = tone(500, seconds).astype("f")
-    outputs = (model.encoder if family == "whisper" else model)(**extractor(samples, sampling_rate=16000, return_tensors="pt"))
+    outputs = (model.encoder if family == "whisper" else model)(
+        **extractor(samples, sampling_rate=16000, return_tensors="pt")
+    )
     expected = outputs.pooler_output if family == "ast" else outputs.last_hidden_state.mean(dim=1)
     graph = frozen_trunk(str(tmp_path), 16000, chunk_seconds=30 if family == "whisper" else None)
-    assert graph.outputs(samples[None])["embedding"] == pytest.approx(expected.detach().numpy(), abs=2e-3)
+    assert graph.outputs(samples[None])["embedding"] == pytest.approx(
+        expected.detach().numpy(), abs=2e-3
+    )
     if family != "wav2vec":
         with pytest.raises(EarmarkError, match="would ignore the rest"):
             open_trunk(str(tmp_path), chunk_seconds=31)
@@ -92,24 +105,41 @@ def test_a_hub_model_that_cannot_embed_is_refused_as_it_loads(tmp_path):
 
 def probe(tmp_path, data=None, **parameters):
     data = data or tones(tmp_path / "data")
-    own = run_cells("07", data=str(data), out=str(tmp_path / "out"), **{"speech_trunks": []} | parameters)
+    own = run_cells(
+        "07", data=str(data), out=str(tmp_path / "out"), **{"speech_trunks": []} | parameters
+    )
     return own, own["run"].scores()["accuracy"].iloc[0]
 
 
 def stand_in(path, length, batch):
     """A graph with Perch's names: each fifth of a window's power in 16 bands, after other outputs."""
     times = np.arange(64) * np.linspace(0.02, 0.6, 16)[:, None, None]
-    nodes = [("Unsqueeze", ["inputs", "one"], "x", {}), ("Conv", ["x", "w"], "bands", {"strides": [64]}), ("Abs", ["bands"], "sizes", {})]
-    nodes += [("Transpose", ["sizes"], "embedding", {"perm": [0, 2, 1]}), ("ReduceMax", ["inputs"], "peak", {"axes": [1]})]
+    nodes = [
+        ("Unsqueeze", ["inputs", "one"], "x", {}),
+        ("Conv", ["x", "w"], "bands", {"strides": [64]}),
+        ("Abs", ["bands"], "sizes", {}),
+    ]
+    nodes += [
+        ("Transpose", ["sizes"], "embedding", {"perm": [0, 2, 1]}),
+        ("ReduceMax", ["inputs"], "peak", {"axes": [1]}),
+    ]
     weights = {"one": np.array([1]), "w": np.cos(times).astype("f")}
     graph = onnx.helper.make_graph(
         [onnx.helper.make_node(op, given, [made], **more) for op, given, made, more in nodes],
         "stand-in",
         [onnx.helper.make_tensor_value_info("inputs", 1, [batch, length])],
-        [onnx.helper.make_tensor_value_info(name, 1, shape) for name, shape in (("peak", [batch, 1]), ("embedding", [batch, None, 16]))],
+        [
+            onnx.helper.make_tensor_value_info(name, 1, shape)
+            for name, shape in (("peak", [batch, 1]), ("embedding", [batch, None, 16]))
+        ],
         [onnx.numpy_helper.from_array(value, name) for name, value in weights.items()],
     )
-    onnx.save(onnx.helper.make_model(graph, opset_imports=[onnx.helper.make_opsetid("", 13)], ir_version=8), path)
+    onnx.save(
+        onnx.helper.make_model(
+            graph, opset_imports=[onnx.helper.make_opsetid("", 13)], ir_version=8
+        ),
+        path,
+    )
     return str(path)
 
 
@@ -127,31 +157,46 @@ def test_perch_scales_each_window_to_a_quarter(tmp_path, monkeypatch):
     samples = tone(500, 5, 32000).astype("f")[None]
     plain = frozen_trunk(str(tmp_path / "perch_v2.onnx"), 32000, chunk_seconds=5)
     expected = plain(0.25 * samples / np.abs(samples).max())
-    assert frozen_trunk("perch", 32000)(np.vstack([samples, 7 * samples])) == pytest.approx(np.vstack([expected] * 2), rel=1e-3)
+    assert frozen_trunk("perch", 32000)(np.vstack([samples, 7 * samples])) == pytest.approx(
+        np.vstack([expected] * 2), rel=1e-3
+    )
     assert probe(tmp_path, trunk="perch", sample_rate=32000)[1] == 1
 
 
 def test_the_probe_slows_ultrasound_down_and_says_what_it_went_without(tmp_path, monkeypatch):
     for number in range(30):
         hertz = (25_000, 33_000, 40_000)[number % 3]
-        write_wav(tmp_path / f"data/{hertz}/{number}.wav", tone(hertz, 0.1, 192_000, number), 192_000)
+        write_wav(
+            tmp_path / f"data/{hertz}/{number}.wav", tone(hertz, 0.1, 192_000, number), 192_000
+        )
     save_made_up(Yamnet(), tmp_path / "y.safetensors")
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    own, accuracy = probe(tmp_path, tmp_path / "data", weights=str(tmp_path / "y.safetensors"), speech_trunks=["nobody/nothing"], good_enough=0)
+    own, accuracy = probe(
+        tmp_path,
+        tmp_path / "data",
+        weights=str(tmp_path / "y.safetensors"),
+        speech_trunks=["nobody/nothing"],
+        good_enough=0,
+    )
     assert accuracy == 1 and [model.sample_rate for model in own["models"]] == [192_000]
     assert not own["run"].optional_trunk("nobody/nothing", 16000)
     assert own["run"].finish(own["models"])["went_without"] == ["nobody/nothing"]
 
 
 def test_speech_goes_to_whisper(real, tmp_path):
-    commands, weights = real("EARMARK_TEST_DATA", "commands"), real("EARMARK_TEST_WEIGHTS", "yamnet.pth")
+    commands, weights = (
+        real("EARMARK_TEST_DATA", "commands"),
+        real("EARMARK_TEST_WEIGHTS", "yamnet.pth"),
+    )
     (tmp_path / "data").mkdir()
     (tmp_path / "data/audio").symlink_to(commands / "audio")
     rows = (commands / "train.csv").read_text().splitlines()
     kept = [row for row in rows if row.split(",")[1] in ("label", "up", "down", "left", "yes")]
     (tmp_path / "data/train.csv").write_text("\n".join(kept))
     encoder = str(real("EARMARK_TEST_ENCODER"))
-    own, accuracy = probe(tmp_path, tmp_path / "data", weights=str(weights), speech_trunks=[encoder])
+    own, accuracy = probe(
+        tmp_path, tmp_path / "data", weights=str(weights), speech_trunks=[encoder]
+    )
     if own["run"].went_without:
         pytest.skip("the hub can't be reached")
     assert next(iter(own["fitted"])).trunk_name == encoder and accuracy >= 0.95

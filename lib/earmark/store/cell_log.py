@@ -1,6 +1,6 @@
 """Which values of its parameters a running notebook really used, whatever order its cells ran in.
 
-Each name that a cell sets inherits the parameter values that the cell read, directly or through
+Each name that a statement sets inherits the parameter values that it read, directly or through
 other names. A record is made from those, and not from what the parameters happen to hold now.
 """
 
@@ -67,47 +67,64 @@ class CellLog:
 
     def used(self) -> dict[str, Any]:
         """The values behind what the running cell reads. Refuses if they don't belong together."""
-        values = self.current()
-        cell = self.namespace.get("_ih", [""])[-1]
-        for name, seen in self._behind(_statements(cell)).items():
-            if len(seen) > 1:
+        values, cell = self.current(), self.namespace.get("_ih", [""])[-1]
+        inherited, used = dict(self.inherited), dict[str, set[str]]()
+        for statement in _statements(cell):
+            inherited |= dict.fromkeys(
+                _set_by(statement), own := self._behind(statement, inherited)
+            )
+            used = _merged([used, own])
+        for name, seen in used.items():
+            first, *others = (json.loads(text) for text in sorted(seen))
+            if differing := [other for other in others if other != first]:  # 0 and 0.0 don't
                 raise EarmarkError(
-                    f"Some cells ran with {name} = {' and others with '.join(sorted(seen))}. Run "
+                    f"Some cells ran with {name} = {first!r} and others with {differing[0]!r}. Run "
                     f"again from the first cell that uses `{name}`. Nothing was saved or replaced."
                 )
-            values[name] = json.loads(min(seen))
-        return values
+            values[name] = values[name] if values.get(name) == first else first
+        return json.loads(json.dumps(values, default=str))
 
-    def _behind(self, statements: list[ast.stmt]) -> Used:
-        parameters, used = self.parameters(), dict[str, set[str]]()
-        fresh: set[str] = set()  # what this cell has set before it reads it
-        for statement in statements:
-            if isinstance(statement, DEFINITIONS):
-                self.functions[statement.name] = _names(statement, ast.Load) - _own(statement)
-                continue
-            pending, seen = _names(statement, ast.Load) - _own(statement), set()
-            while pending:
-                seen.add(name := pending.pop())
-                pending |= self.functions.get(name, set()) - seen
-            for name in seen & set(parameters) & set(self.namespace):
-                used.setdefault(name, set()).add(json.dumps(self.namespace[name], default=str))
-            for name in seen - fresh - set(parameters):
-                for parameter, values in self.inherited.get(name, {}).items():
-                    used.setdefault(parameter, set()).update(values)
-            fresh |= _set_by(statement)
-        return used
+    def _behind(self, statement: ast.stmt, inherited: dict[str, Used]) -> Used:
+        """A function reads its parameters when it is called, and not when it is defined."""
+        pending, read = _read_by(statement) - _own(statement), set()
+        if isinstance(statement, DEFINITIONS):
+            self.functions[statement.name] = pending
+            return {}
+        while pending:
+            read.add(name := pending.pop())
+            pending |= self.functions.get(name, set()) - read
+        own = read & set(self.parameters()) & set(self.namespace)
+        direct = {name: {json.dumps(self.namespace[name], default=str)} for name in own}
+        return _merged([direct, *(inherited.get(name, {}) for name in read - own)])
 
     def _after_cell(self, result: Any) -> None:
-        statements = _statements(self.namespace.get("_ih", [""])[-1])
-        used = self._behind(statements)
-        for name in set().union(*map(_set_by, statements)):
-            identity = id(self.namespace.get(name))
-            if result.success or identity != self.identities.get(name):
-                self.inherited[name], self.identities[name] = used, identity
-        for statement in statements if result.success else ():  # such as forest.fit(...)
+        for statement in _statements(self.namespace.get("_ih", [""])[-1]):
+            used = self._behind(statement, self.inherited)
+            for name in _set_by(statement):  # a cell that failed may not have got this far
+                identity = id(self.namespace.get(name))
+                if result.success or identity != self.identities.get(name):
+                    self.inherited[name], self.identities[name] = used, identity
             match statement:
                 case ast.Expr(ast.Call(ast.Attribute(ast.Name(name), "fit" | "compile"))):
-                    self.inherited[name] = used
+                    others = {k: v for k, v in self.inherited.items() if k != name}
+                    self.inherited[name] = self.inherited.get(name, {}) | self._behind(
+                        statement, others
+                    )
+
+
+def _merged(parts: list[Used]) -> Used:
+    names = {name for part in parts for name in part}
+    return {name: set().union(*(part.get(name, ()) for part in parts)) for name in names}
+
+
+def _read_by(node: ast.AST) -> set[str]:
+    """The names that it reads before it has set them itself."""
+    if not isinstance(node, ast.If | ast.For | ast.While | ast.With | ast.Try | ast.ExceptHandler):
+        return _names(node, ast.Load)
+    read, fresh = set[str](), set[str]()
+    for child in ast.iter_child_nodes(node):
+        read, fresh = read | _read_by(child) - fresh, fresh | _names(child, ast.Store)
+    return read
 
 
 def _typed(cell: dict[str, Parameter]) -> bool:
