@@ -22,7 +22,7 @@ from earmark.runtime import search
 
 find_events = search.find_events
 def dying(ensemble, path, *others, **settings):
-    return os._exit(9) if path.name == "c.wav" else find_events(ensemble, path, *others, **settings)
+    return os._exit(9) if str(path).endswith("c.wav") else find_events(ensemble, path, *others, **settings)
 search.find_events = dying
 predict(sys.argv[1:])
 """

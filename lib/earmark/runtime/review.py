@@ -106,15 +106,24 @@ def _excerpts(hits: list[Hit], rate: int, level: str) -> Iterator[tuple[Hit, flo
 
 
 def _card(hit: Hit, start: float, samples: np.ndarray, rate: int, played: int) -> dict[str, Any]:
-    seconds, samples = len(samples) / rate, 0.9 * samples / (np.abs(samples).max() + 1e-9)
+    """Loudness and shading follow the hit itself, which a loud neighbour would otherwise hide."""
+    seconds = len(samples) / rate
+    box = [min((edge - start) / seconds, 1) for edge in (hit.event.start, hit.event.end)]
+    sound = np.clip(0.7 * samples / (np.abs(_within(samples, box)).max() + 1e-9), -0.9, 0.9)
     return hit.event._asdict() | {
         "name": hit.name,
         "row": _line(event_formats.csv_row(hit.name, hit.event)),
         "seconds": seconds,
-        "box": [min((edge - start) / seconds, 1) for edge in (hit.event.start, hit.event.end)],
-        "sound": base64.b64encode(_mp3(samples, played)).decode(),
-        "picture": base64.b64encode(_png(_spectrogram(samples))).decode(),
+        "box": box,
+        "sound": base64.b64encode(_mp3(sound, played)).decode(),
+        "picture": base64.b64encode(_png(_spectrogram(samples, box))).decode(),
     }
+
+
+def _within(values: np.ndarray, box: list[float]) -> np.ndarray:
+    """The rows between two shares of the length, and at least one."""
+    first = min(int(box[0] * len(values)) + 2, len(values) - 1)  # past the edge's leakage
+    return values[first : max(int(box[1] * len(values)) - 2, first + 1)]
 
 
 def _mp3(samples: np.ndarray, rate: int) -> bytes:
@@ -126,13 +135,14 @@ def _mp3(samples: np.ndarray, rate: int) -> bytes:
     return file.getvalue()
 
 
-def _spectrogram(samples: np.ndarray) -> np.ndarray:
+def _spectrogram(samples: np.ndarray, box: list[float]) -> np.ndarray:
     """Grey levels with high frequencies on top. A column shows the loudest of its frames."""
     frames = np.lib.stride_tricks.sliding_window_view(padded(samples, FRAME), FRAME)[:: FRAME // 4]
     levels = 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(FRAME))) + 1e-9)
     levels = np.maximum.reduceat(levels, np.arange(COLUMNS) * len(levels) // COLUMNS)
-    floor = np.percentile(levels[levels > levels.max() - DECIBELS], 30)  # background is pale
-    shade = np.clip((levels - floor) / (levels.max() - floor + 1e-9), 0, 1)
+    own = _within(levels, box)
+    floor = np.percentile(own[own > own.max() - DECIBELS], 30)  # background is pale
+    shade = np.clip((levels - floor) / (own.max() - floor + 1e-9), 0, 1)
     return (255 - 17 * np.rint(15 * shade)).astype(np.uint8).T[::-1]
 
 
