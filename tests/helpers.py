@@ -55,6 +55,21 @@ def tones(folder, labels=("low", "mid", "high"), each=8, tests=3):
     return folder
 
 
+def beeps(folder, recordings=6, length=0.3):
+    """Recordings of eight high or low beeps in noise, each with its Audacity track."""
+    for number in range(recordings):
+        random, lines = np.random.default_rng(number), []
+        samples = random.normal(0, 0.02, int(26 * length * 16000))
+        for at, label in enumerate(random.permutation(["high", "low"] * 4)):
+            start = (3 * at + random.uniform(0.5, 2)) * length
+            sound = tone({"high": 1800, "low": 500}[label], length, seed=at)
+            samples[int(start * 16000) :][: len(sound)] += sound
+            lines.append(f"{start:.3f}\t{start + length:.3f}\t{label}\n")
+        write_wav(folder / f"{number}.wav", samples, 16000)
+        (folder / f"{number}.txt").write_text("".join(lines))
+    return folder
+
+
 def read(folder, folds=2, **options):
     options = DataOptions(**options)
     return read_dataset(read_layout(str(folder), options), options, fold_count=folds)

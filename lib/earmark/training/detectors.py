@@ -9,19 +9,21 @@ import numpy as np
 from earmark.data.split import Split
 from earmark.runtime.cards import Card, Detector, Network
 from earmark.runtime.decode import BLOCK_SAMPLES
-from earmark.runtime.ensemble import STEPS_IN_SPAN, Ensemble
+from earmark.runtime.ensemble import Ensemble
 from earmark.runtime.frames import frame_logits
 from earmark.runtime.graphs import Graph
 from earmark.runtime.odds import probabilities
 from earmark.scoring import frame_scores
 from earmark.system import hardware
 
+FRAMES_IN_SPAN = 16  # finer than its windows' steps, since an event's ends fall between those
+
 
 def detector_card(classes: list[str], networks: list[Network], span: float) -> Card:
     """With plain settings. Networks that don't score frames take `span` seconds at a time."""
     counts = list(map(_frames_in_window, networks))
     pairs = list(zip(networks, counts, strict=True))
-    step = min(own.seconds / count if count else span / STEPS_IN_SPAN for own, count in pairs)
+    step = min(own.seconds / count if count else span / FRAMES_IN_SPAN for own, count in pairs)
     networks = [replace(own, span=0 if count else span) for own, count in pairs]
     return Card(classes, True, networks, Detector(round(step, 9), [0.5] * len(classes)))
 

@@ -1,0 +1,183 @@
+"""From annotations to targets, and from frames' scores to fitted events."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+from helpers import beeps, read, tone, write_wav
+
+from earmark.data import decoded
+from earmark.data.event_windows import as_windows, described
+from earmark.data.options import DataOptions
+from earmark.data.reading import read_layout
+from earmark.runner.recipe import load_recipe
+from earmark.runner.suiting import kind_of, suited
+from earmark.runtime import decode, detection, frames
+from earmark.runtime.cards import Detector
+from earmark.scoring import frame_scores
+from earmark.scoring.event_fitting import Fitter
+from earmark.scoring.frame_scores import Track
+from earmark.training import scales
+from earmark.training.excerpts import Excerpts
+
+PLAIN = Detector(0.1, [0.5, 0.5], margin=0)
+
+
+def found(runs, **settings):
+    return np.vstack([*detection.detections(runs, replace(PLAIN, **settings))]).tolist()
+
+
+def scores(*rows):
+    """A class for each string, with a tenth for each digit."""
+    return np.array([[int(digit) / 10 for digit in row] for row in rows]).T
+
+
+def test_runs_become_events_in_order_of_their_starts():
+    given = [scores("0009909900", "0888800000")]
+    assert found(given) == [[1, 0.1, 0.5, 0.8], [0, 0.3, 0.5, 0.9], [0, 0.6, 0.8, 0.9]]
+    assert found(given, gap=1)[1] == [0, 0.3, 0.8, 0.72]
+    assert found(given, shortest=3) == found(given, thresholds=[0.95, 0.5]) == found(given)[:1]
+    assert found(given, margin=2)[0] == [1, 0, 0.7, 0.8]
+
+
+def test_exclusive_classes_give_a_wavering_run_to_the_likeliest():
+    given = [scores("0662660", "0337330")]
+    assert len(found(given)) == 3
+    assert found(given, exclusive=True) == [[0, 0.1, 0.6, 0.52]]
+
+
+@pytest.mark.parametrize("exclusive", [False, True])
+def test_events_are_the_same_however_the_frames_arrive(exclusive):
+    random = np.random.default_rng(0)
+    given = np.repeat(random.random((400, 2)) < 0.1, 7, axis=0) * random.uniform(0.3, 1, (2800, 2))
+    settings = {"smoothing": 5, "gap": 2, "margin": 1, "exclusive": exclusive}
+    whole = found([given], **settings)
+    assert len(whole) > 30 and found(np.array_split(given, 61), **settings) == whole
+
+
+def test_a_sound_that_never_pauses_is_not_held_whole(monkeypatch):
+    monkeypatch.setattr(detection, "LONGEST_FRAMES", 25)
+    events = np.array(found([scores("9" * 10, "0" * 10)] * 9))
+    assert events[:, 1:3].tolist() == [[0, 3], [3, 6], [6, 9]]
+
+
+def test_stretches_give_every_frame_once_with_its_own_samples():
+    clock = np.arange(200_050, dtype=np.float32) / 1000
+    parts = ({1000: part} for part in np.array_split(clock, 17))
+    made = list(frames.stretches(parts, 0.1, 2.0))
+    heard = [
+        np.interp(s.times * 1000, np.arange(len(s.samples[1000])), s.samples[1000]) for s in made
+    ]
+    assert len(made) == 3 and max(len(s.samples[1000]) for s in made) < 95_000
+    np.testing.assert_allclose(np.concatenate(heard), (np.arange(2000) + 0.5) / 10, atol=1e-3)
+
+
+def test_tracks_of_different_steps_blend_over_time(tmp_path):
+    ramp = lambda step: ((np.arange(round(4 / step)) + 0.5) * step - 2)[:, None]  # noqa: E731
+    frame_scores.write(tmp_path, "oof", 0.5, [("a", np.array_split(ramp(0.5), 3))])
+    tracks = [(frame_scores.read(tmp_path, "oof")["a"], 0.25), (Track(ramp(0.1), 0.1), 0.75)]
+    blend = np.vstack([*frame_scores.blended(tracks, 0.1)])
+    np.testing.assert_allclose(blend[3:-3], 1 / (1 + np.exp(-ramp(0.1)[3:-3])), atol=1e-3)
+
+
+def fitter(moved=0):
+    """Each event's scores dip in its middle; the second member is noise. `moved` spoils "b"."""
+    good = np.tile(np.where(scores("0000999099900000") > 0, 1.0, -4.0), (20, 1))
+    noise = np.random.default_rng(0).normal(0, 30, good.shape)
+    tracks = {
+        k: {name: [Track(x, 0.1)] for name in "ab"} for k, x in {"good": good, "bad": noise}.items()
+    }
+    rows = [(name, 1.6 * n + 0.4 + moved * (name == "b"), "x") for name in "ab" for n in range(20)]
+    truth = pd.DataFrame(rows, columns=["fname", "start", "label"]).eval("end = start + 0.7")
+    return Fitter(tracks, pd.Index(["a", "b"]), truth, ["x"], 0.1)
+
+
+def test_fitting_mends_broken_events_and_drops_a_useless_member():
+    shares, detector = (own := fitter()).fit(np.array([True, False]), [(0.5, 0.5), (1.0, 0.0)])
+    events, hits = own.candidates(shares, detector)
+    assert shares == (1, 0) and len(events) == hits.sum() == 40
+
+
+def test_settings_owe_nothing_to_the_recordings_that_they_are_scored_on():
+    others, options = np.array([True, False]), [(0.5, 0.5), (1.0, 0.0)]
+    assert fitter().fit(others, options) == fitter(moved=0.6).fit(others, options)
+    assert fitter().fit(~others, options) != fitter(moved=0.6).fit(~others, options)
+
+
+@pytest.fixture(scope="module")
+def dataset(tmp_path_factory):
+    return read(beeps(tmp_path_factory.mktemp("beeps"), recordings=2))
+
+
+def targets(dataset, kind, *events):
+    train = dataset.split(dataset.train[:1], 16000).relabelled(np.array([[1, 0]]))
+    table = pd.DataFrame(events, columns=["start", "end", "label", "present"]).assign(
+        fname=train.names[0]
+    )
+    clips = described(dataset, train).assign(annotated=kind)
+    return Excerpts(train, clips, table, dataset.classes).targets(0, 1, 2, 20)
+
+
+def test_neighbours_that_touch_are_parted_in_the_targets(dataset):
+    given = targets(dataset, "events", (1.2, 1.8, "high", 1), (1.8, 2.4, "high", 1))
+    np.testing.assert_allclose(given[1:], scores("00099990099990000000", "0" * 20) / 0.9, atol=1e-5)
+    assert np.isnan(given[0]).all()
+
+
+def test_a_review_teaches_nothing_about_the_rest_of_its_recording(dataset):
+    given = targets(dataset, "reviewed", (1.25, 1.75, "high", 1), (2.05, 2.45, "low", 0))[1:]
+    assert np.flatnonzero(~np.isnan(given[:, 0])).tolist() == [2, 3, 4, 5, 6, 7]
+    assert np.flatnonzero(~np.isnan(given[:, 1])).tolist() == [10, 11, 12, 13, 14]
+    assert np.nanmax(given, axis=0).tolist() == [1, 0]
+
+
+def test_windows_carry_the_events_at_their_middles(dataset):
+    windows = as_windows(dataset, dataset.split(dataset.train, 16000), 1.0)
+    assert 0 < windows.targets.any(axis=1).mean() < 1
+    for name, start, own in zip(windows.names, windows.starts, windows.targets, strict=True):
+        events = dataset.events[dataset.events["fname"] == name]
+        near = events[(events["start"] < start + 0.625) & (events["end"] > start + 0.375)]
+        assert set(near["label"]) == set(np.array(dataset.classes)[own > 0])
+
+
+@pytest.mark.parametrize("seconds", [0.09, 0.7, 10])
+def test_the_usual_event_lasts_about_32_frames(seconds):
+    assert 22 < seconds / scales.hop_for_events(pd.DataFrame({"start": [0], "end": [seconds]})) < 46
+
+
+@pytest.mark.parametrize(("hertz", "rate"), [(700, 16000), (6000, 32000), (40_000, 192_000)])
+def test_the_rate_follows_the_pitch(tmp_path, hertz, rate):
+    for number in range(4):
+        write_wav(
+            tmp_path / "ab"[number % 2] / f"{number}.wav",
+            tone(hertz, rate=192_000, seed=number),
+            192_000,
+        )
+    own = read(tmp_path)
+    band = scales.band_for(own.split(own.train, 16000), None, 192_000)
+    assert band.rate == rate and band.low < hertz < band.high
+
+
+@pytest.mark.parametrize(
+    ("seconds", "members"), [(0.3, ["detector"]), (1.2, ["yamnet", "detector"])]
+)
+def test_quick_chooses_its_members_by_the_events(tmp_path, seconds, members):
+    kind = kind_of(read_layout(str(beeps(tmp_path, recordings=2, length=seconds)), DataOptions()))
+    assert list(suited(load_recipe("quick"), kind)[0].members) == members
+    assert len(suited(load_recipe("quick", [f"yamnet.suits={kind}"]), kind)[0].members) == 2
+    recipe, notes = suited(load_recipe("quick"), "clips")
+    assert (list(recipe.members), notes) == (["yamnet"], [])
+
+
+def test_an_annotated_recording_may_be_longer_than_a_clip_and_than_memory(tmp_path, monkeypatch):
+    path = beeps(tmp_path, recordings=2) / "0.wav"
+    audio_id = decoded.decode_clip(path, [8000], "robust")["audio_id"]
+    held = decoded.cached_wave(path, audio_id, 8000, "robust").normalised()
+    monkeypatch.setenv("EARMARK_CACHE", str(tmp_path / ".cache"))
+    monkeypatch.setattr(decoded, "MOST_BYTES_HELD", 1000)
+    monkeypatch.setattr(decode, "MAX_CLIP_HOURS", 1 / 3600)
+    spooled = decoded.cached_wave(path, audio_id, 8000, "robust").normalised()
+    np.testing.assert_allclose(spooled, held, atol=1e-4)
+    with pytest.raises(decode.ClipTooLongError):
+        decoded.decode_clip(path, [8000], "robust")
