@@ -73,7 +73,11 @@ class Fold:
     def events(self) -> pd.DataFrame | None:
         """The annotations of the training recordings, or None for clip data."""
         events = self.experiment.dataset.events
-        return None if events is None else events[events["fname"].isin(self.recordings.names)]
+        if events is None:
+            return None
+        if (events := events[events["fname"].isin(self.recordings.names)]).empty:
+            raise EarmarkError(f"Fold {self.number} has no event to train on: it holds them all.")
+        return events
 
     @cached_property
     def held_out(self) -> Split:

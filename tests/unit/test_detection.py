@@ -155,7 +155,7 @@ def test_the_rate_follows_the_pitch(tmp_path, hertz, rate):
             192_000,
         )
     own = read(tmp_path)
-    band = scales.band_for(own.split(own.train, 16000), None, 192_000)
+    band = scales.band_for(own.split(own.train, 16000), own.train, None)
     assert band.rate == rate and band.low < hertz < band.high
 
 

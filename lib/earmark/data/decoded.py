@@ -55,7 +55,7 @@ def decode_clip(
     cache_folder().mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         spools = {
-            rate: stack.enter_context(SpooledTemporaryFile(MOST_BYTES_HELD, dir=cache_folder()))
+            rate: stack.enter_context(SpooledTemporaryFile(MOST_BYTES_HELD, dir=cache_folder()))  # type: ignore[call-overload]
             for rate in rates
         }
         for part in waves.resampled(counted(), rates, level):

@@ -17,7 +17,7 @@ WHOLE = (np.nan, np.nan)
 def span_for(events: pd.DataFrame) -> float:
     """A window's seconds: a power of two, and no longer than the usual event if that can be."""
     lengths = events["end"] - events["start"]
-    usual = np.clip(lengths.median() if len(lengths) else 0, SHORTEST_SPAN, LONGEST_SPAN)
+    usual = np.clip(lengths.median(), SHORTEST_SPAN, LONGEST_SPAN)
     return float(2 ** np.floor(np.log2(usual)))
 
 
@@ -25,7 +25,7 @@ def described(dataset: Dataset, recordings: Split) -> pd.DataFrame:
     """Their `seconds`, `rate` and `annotated`. A pseudo-labelled clip has only clip labels."""
     facts = dataset.train.reindex(recordings.names)[["seconds", "rate", "annotated", "source"]]
     added = facts.pop("source").to_numpy() != recordings.sources
-    spans = {row: recordings.span(row) for row in np.flatnonzero(added)}
+    spans = {row: recordings.span(row) for row in np.flatnonzero(added).tolist()}
     facts.loc[added, "seconds"] = [
         span[1] - span[0] if span else len(recordings.wave(row)) / recordings.rate
         for row, span in spans.items()

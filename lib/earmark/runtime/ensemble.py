@@ -129,7 +129,7 @@ class Ensemble:
             network.power * np.where(silent, SILENT_LOGIT, logits(scores, multilabel=True))
             for network, (scores, _) in zip(networks, self._results(clips, networks), strict=True)
         ]
-        return starts, span, np.sum(terms, axis=0, dtype=np.float32)[:, None]
+        return starts, span, np.array(terms, np.float32).sum(axis=0)[:, None]
 
     def _results(
         self, clips: Sequence[Clip], networks: list[Network]

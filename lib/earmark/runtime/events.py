@@ -83,7 +83,8 @@ def _runs_of_windows(
         for row, at in np.argwhere(
             timeline.heard(scores, decibels, threshold, ensemble.card.multilabel)
         ):
-            event = Event(*spans[row], ensemble.classes[at], float(scores[row, at]))
+            start, end = spans[row]
+            event = Event(start, end, ensemble.classes[at], float(scores[row, at]))
             if (last := latest.get(at)) and last.end >= event.start:
                 event = event._replace(start=last.start, score=max(last.score, event.score))
             elif last:

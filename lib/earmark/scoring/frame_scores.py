@@ -8,7 +8,6 @@ import numpy as np
 
 from earmark.errors import EarmarkError
 from earmark.runtime.frames import interpolated
-from earmark.runtime.odds import probabilities
 from earmark.system.files import atomic_write, read_json, write_json
 
 FRAMES_AT_ONCE = 2**13
@@ -48,6 +47,8 @@ def read(folder: Path, part: str) -> dict[str, Track]:
 
 def blended(tracks: Sequence[tuple[Track, float]], step: float) -> Iterator[np.ndarray]:
     """Runs of probabilities every `step` seconds, from tracks' logits in these shares."""
+    from scipy.special import expit  # several times faster than NumPy, and slow to import
+
     finest = min((track for track, _ in tracks), key=lambda track: track.step)
     frames = max(round(len(finest.logits) * finest.step / step), 1)
     for first in range(0, frames, FRAMES_AT_ONCE):
@@ -58,4 +59,4 @@ def blended(tracks: Sequence[tuple[Track, float]], step: float) -> Iterator[np.n
                 total += np.float32(share) * track.logits[first : first + len(times)]
             else:
                 total += share * interpolated(track.logits, times / track.step - 0.5)
-        yield probabilities(total, multilabel=True)
+        yield expit(total)

@@ -10,7 +10,8 @@ from earmark.training.views import pitch
 
 FRAMES_PER_EVENT = 32
 FINEST_HOP, CLIP_HOPS = 0.00125, (0.01, 0.02)  # seconds
-SOUNDS_SAMPLED = 64
+FILES_SAMPLED, SECONDS_SAMPLED = 64, 1200  # few, as each is decoded again
+EVENTS_SAMPLED = 256
 HIGHEST_RATE = 384_000
 
 
@@ -34,22 +35,23 @@ def hop_for_clips(seconds: pd.Series, frames: int) -> float:
     return CLIP_HOPS[int(seconds.median() > 1.5 * frames * CLIP_HOPS[0])]
 
 
-def band_for(train: Split, events: pd.DataFrame | None, recorded_rate: float) -> Band:
+def band_for(train: Split, clips: pd.DataFrame, events: pd.DataFrame | None) -> Band:
     """The split's own rate, doubled until a tenth of the sounds at most lie in its top octave.
 
-    Where nearly all sounds are pitched high, the rumble below them is left out.
+    Where nearly all sounds are pitched high, the rumble below them is left out. `clips` has each
+    row's `seconds`, and the `rate` that it was recorded at.
     """
-    top = int(min(recorded_rate, HIGHEST_RATE))
-    if top <= train.rate:
-        sounds = train
-    else:  # few files, as each is decoded again
-        sounds = train[np.argsort(train.audio_ids)[:SOUNDS_SAMPLED]].at_rate(top)
-    if events is not None and (events := events[events["fname"].isin(sounds.names)]).size:
-        events = events.iloc[:: len(events) // (4 * SOUNDS_SAMPLED) + 1]
+    top, rows = int(min(clips["rate"].median(), HIGHEST_RATE)), np.argsort(train.audio_ids)
+    if events is not None:
+        rows = rows[np.isin(train.names[rows], events["fname"].unique())]
+    before = np.r_[0, clips["seconds"].to_numpy()[rows[:-1]].cumsum()]
+    sounds = train[rows[before < SECONDS_SAMPLED][:FILES_SAMPLED]].at_rate(max(top, train.rate))
+    if events is not None:
+        events = events[events["fname"].isin(sounds.names)]
+        events = events.iloc[:: len(events) // EVENTS_SAMPLED + 1]
         starts, ends = events["start"].to_numpy(), events["end"].to_numpy()
         rows = sounds.rows_of(events["fname"])
         sounds = replace(sounds[rows], starts=starts, ends=np.minimum(ends, starts + 10))
-    sounds = sounds[:: len(sounds) // (4 * SOUNDS_SAMPLED) + 1]
     lowest, highest = np.quantile([pitch(x, sounds.rate)[0] for x in sounds.waves()], [0.25, 0.9])
     rate = min(train.rate * 2 ** max(int(np.ceil(np.log2(4 * highest / train.rate))), 0), top)
     return Band(rate, rate / 64 * float(lowest > rate / 24), rate / 2)
