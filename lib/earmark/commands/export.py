@@ -57,9 +57,10 @@ def export(
             _require_free(folder, files, ours)
         _write(folder, files, ours)
     size = sum(path.stat().st_size for path in files) / 1e6
-    print(printable(f"Exported {len(card.networks)} networks, {size:,.1f} MB, to {folder}. There:"))
+    print(printable(f"Exported the model, {size:,.1f} MB, to {folder}. There, run:"))
     print("  pip install -r requirements.txt")
-    print("  python predict.py AUDIO... --csv scores.csv" + " --trust-code" * is_code)
+    output = "--events found.csv" if card.detector else "--csv scores.csv"
+    print(f"  python predict.py AUDIO... {output}" + " --trust-code" * is_code)
     if any(path.suffix == ".whl" for path in files):
         print("On Kaggle, upload the folder as a data set, and attach it to its inference.ipynb.")
     if is_code:

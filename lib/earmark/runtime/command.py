@@ -86,6 +86,8 @@ def _stop_at_once(*_: object) -> None:
 
 
 def find(ensemble: Ensemble, given: argparse.Namespace, settings: dict[str, float]) -> None:
+    if ensemble.card.detector and settings.keys() & {"window", "hop"}:
+        raise EarmarkError("A detector finds its own times. Leave out --window and --hop.")
     if given.review:
         if given.review.suffix.lower() not in (".html", ".htm") or given.review == given.events:
             raise EarmarkError("--review takes a file of its own that ends in .html.")
