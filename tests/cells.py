@@ -16,13 +16,18 @@ def code_cells(name):
     ]
 
 
-def run_cells(name, before=None, **parameters):
-    """The notebook's names after its cells have run, up to the first whose text has `before`."""
-    namespace = {"__name__": "__main__"}
+def run_cells(name, before=None, *, after=None, namespace=None, **parameters):
+    """The notebook's names after its cells have run, up to the first whose text has `before`.
+
+    To go on in an earlier call's `namespace`, name a text of the last cell that ran in `after`.
+    """
+    namespace = namespace or {"__name__": "__main__"}
     for source, tags in code_cells(name):
         if before and before in source:
             break
-        if "display" not in tags:
+        if after:
+            after = None if after in source else after
+        elif "display" not in tags:
             exec(source, namespace)
         if "parameters" in tags:
             assert set(parameters) <= set(namespace), set(parameters) - set(namespace)

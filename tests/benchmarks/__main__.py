@@ -1,80 +1,40 @@
-"""`make bench [CASE=name]`: time Earmark beside each baseline, and write outputs/bench.json."""
+"""`make bench [CASE=name]`: time Earmark beside each rival, and write outputs/bench.json."""
 
-import importlib
 import json
 import os
-import resource
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
+from benchmarks import runs, scale, steps
 from earmark.errors import nearest
 from earmark.system import hardware
 from earmark.system.files import read_json, write_json
 
 RESULTS = Path("outputs/bench.json")
-CASES = {  # the module, the prefix of its two functions, and their arguments
-    "logmel-step": ("keras_cases", "step_", "logmel", "auto"),
-    "logmel-step-float32": ("keras_cases", "step_", "logmel", "float32"),
-    "waveform-step": ("keras_cases", "step_", "waveform", "auto"),
-    "waveform-step-float32": ("keras_cases", "step_", "waveform", "float32"),
-    "vgg-transfer": ("torch_cases", "vgg_"),
-    "predict": ("keras_cases", "predict_"),
-    "decode": ("decode_cases", ""),
-    "yamnet-probe": ("torch_cases", "probe_"),
-    "tag-one-file": ("torch_cases", "tag_", 5),
-    "tag-an-hour": ("torch_cases", "tag_", 3600),
-    "time-to-score": ("keras_cases", "score_"),
+RELEASE = ["release"] if os.environ.get("EARMARK_RELEASE") else []
+CASES = {
+    "yamnet-probe": (runs.quick, ["esc10", "instruments"], ["yamnet", "tuned"]),
+    "whisper-probe": (runs.quick, ["commands"], ["whisper"]),
+    "peers": (runs.quick, ["instruments", "birds"], ["yamnet", "whisper"]),
+    "tag-one-file": (runs.tagging, 5, ["yamnet", "tuned", *RELEASE]),
+    "tag-an-hour": (runs.tagging, 3600, ["yamnet", "tuned", *RELEASE]),
+    "search": (runs.search,),
+    "logmel-step": (steps.compared, ["stock", *RELEASE]),
+    "10000-clips": (scale.many_clips, 10_000),
+    "100000-clips": (scale.many_clips, 100_000),
 }
 
-
-def one_side(case, side, work):
-    module, prefix, *arguments = CASES[case]
-    result = getattr(importlib.import_module(f"benchmarks.{module}"), prefix + side)(
-        work, *arguments
-    )
-    peak = max(
-        resource.getrusage(who).ru_maxrss
-        for who in (resource.RUSAGE_SELF, resource.RUSAGE_CHILDREN)
-    )
-    result["peak_gb"] = round(peak / (1e9 if sys.platform == "darwin" else 1e6), 2)
-    write_json(work / f"{side}.json", result)
-
-
-def both_sides(case):
-    result = {}
-    with tempfile.TemporaryDirectory() as work:
-        for side in ("earmark", "baseline"):
-            command = [sys.executable, "-m", "benchmarks", "--side", case, side, work]
-            environment = os.environ | {
-                "EARMARK_CACHE": f"{work}/cache",
-                "TF_CPP_MIN_LOG_LEVEL": "3",
-            }
-            done = subprocess.run(command, env=environment, capture_output=True, text=True)
-            if done.returncode:
-                print(f"{case}: the {side} side failed.\n{done.stderr[-1500:]}")
-                return None
-            result |= {f"{side}_{k}": v for k, v in read_json(Path(work) / f"{side}.json").items()}
-    return result | {
-        "ratio": round(result["baseline_s"] / result["earmark_s"], 2),
-        "hardware": hardware.describe(),
-    }
-
-
-def main(names):
-    failed = False
-    for case in names or CASES:
+with tempfile.TemporaryDirectory() as work:
+    os.environ["EARMARK_CACHE"] = f"{work}/cache"
+    for case in sys.argv[1:] or CASES:
         if case not in CASES:
             sys.exit(f"There is no case {case!r}. {nearest(case, CASES)}")
-        if result := both_sides(case):
-            write_json(RESULTS, read_json(RESULTS) | {case: result})
-            print(case, json.dumps(result), flush=True)
-        failed |= not result
-    sys.exit(failed)
-
-
-if sys.argv[1:2] == ["--side"]:
-    one_side(sys.argv[2], sys.argv[3], Path(sys.argv[4]))
-else:
-    main(sys.argv[1:])
+        measure, *arguments = CASES[case]
+        result = measure(Path(work), *arguments)
+        ratios = {
+            k: round(v / result["seconds"]["earmark"], 2) for k, v in result["seconds"].items()
+        }
+        result |= {"ratios": ratios, "hardware": hardware.describe()}
+        write_json(RESULTS, read_json(RESULTS) | {case: result})
+        print(case, json.dumps(result), flush=True)

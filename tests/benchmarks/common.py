@@ -1,5 +1,6 @@
 """Data and timing that the benchmarks share."""
 
+import contextlib
 import os
 import statistics
 import subprocess
@@ -7,24 +8,25 @@ import sys
 import time
 from pathlib import Path
 
+import psutil
 
-def real_sets():
-    """The folders in EARMARK_TEST_DATA that hold audio, or else the demo."""
-    root = os.environ.get("EARMARK_TEST_DATA")
-    found = sorted(str(path.parent) for path in Path(root).glob("*/audio")) if root else []
-    return found or ["demo"]
+
+def real_set(name):
+    if not (path := Path(os.environ.get("EARMARK_TEST_DATA", "nowhere")) / name).is_dir():
+        sys.exit(f"This needs the folder {name} inside the one that EARMARK_TEST_DATA names.")
+    return path.absolute()
 
 
 def dataset(data, *rates):
     from earmark.data.options import DataOptions
     from earmark.data.reading import read_dataset, read_layout
 
-    return read_dataset(read_layout(data, DataOptions()), DataOptions(), rates=rates)
+    return read_dataset(read_layout(str(data), DataOptions()), DataOptions(), rates=rates)
 
 
-def seconds(work):
+def seconds(work, *arguments):
     started = time.perf_counter()
-    work()
+    work(*arguments)
     return time.perf_counter() - started
 
 
@@ -34,6 +36,31 @@ def typical(work, repeats, warm_up=2):
     return statistics.median(seconds(work) for _ in range(repeats))
 
 
-def earmark(*arguments):
-    command = [sys.executable, "-m", "earmark", *map(str, arguments)]
-    subprocess.run(command, check=True, stdout=subprocess.DEVNULL)
+def python(*arguments, release=False):
+    """What a fresh interpreter prints. EARMARK_RELEASE names an earlier release's Python."""
+    if release and not os.environ.get("EARMARK_RELEASE"):
+        sys.exit(
+            "This needs EARMARK_RELEASE: the Python of an environment with the earlier release."
+        )
+    command = [os.environ["EARMARK_RELEASE"] if release else sys.executable, *map(str, arguments)]
+    return subprocess.check_output(command, text=True)
+
+
+def earmark(*arguments, release=False):
+    return python("-m", "earmark", *arguments, release=release)
+
+
+def peak_gb(*arguments):
+    """Run the command, and give the most that any one of its processes held."""
+    process, peak = (
+        psutil.Popen(
+            [sys.executable, "-m", "earmark", *map(str, arguments)], stdout=subprocess.DEVNULL
+        ),
+        0,
+    )
+    while process.poll() is None:
+        with contextlib.suppress(psutil.Error):
+            peak = max(peak, *(p.memory_info().rss for p in (process, *process.children(True))))
+        time.sleep(0.2)
+    assert process.returncode == 0
+    return round(peak / 1e9, 2)

@@ -127,7 +127,7 @@ def test_on_shuffled_labels_every_kind_of_member_is_at_chance(tmp_path):
 
 
 def test_quick_on_real_audio_with_wrong_labels(real, tmp_path, monkeypatch):
-    from benchmarks.studies import accuracy, with_noise
+    from benchmarks.label_noise import accuracy, with_noise
 
     monkeypatch.setenv("EARMARK_WEIGHTS", str(real("EARMARK_TEST_WEIGHTS")))
     truth, wrong = with_noise(str(real("EARMARK_TEST_DATA", "esc10")), tmp_path / "data", seed=1)

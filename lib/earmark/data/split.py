@@ -9,7 +9,7 @@ import numpy as np
 
 from earmark.data import cache
 from earmark.data.decoded import DECODER, cached_wave
-from earmark.runtime.waves import Wave
+from earmark.runtime.waves import Wave, centred
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class Split:
         if (span := self.span(row)) is None:
             return whole
         start, end = (round(seconds * self.rate) for seconds in span)
-        return Wave.of(whole.normalised(start, end), self.rate, self.level)
+        return Wave.of(centred(whole.normalised(start, end), self.level), self.rate, self.level)
 
     def waves(self) -> Iterator[Wave]:
         return (self.wave(row) for row in range(len(self)))

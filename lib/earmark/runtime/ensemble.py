@@ -13,7 +13,7 @@ from earmark.runtime import familiarity
 from earmark.runtime.cards import Card, Network
 from earmark.runtime.graphs import Graph
 from earmark.runtime.odds import combine, logits, probabilities
-from earmark.runtime.waves import Wave
+from earmark.runtime.waves import Wave, centred
 from earmark.runtime.windows import (
     SAMPLES_AT_ONCE,
     Outputs,
@@ -36,6 +36,7 @@ class Clip(NamedTuple):
 
     @classmethod
     def of(cls, samples: dict[int, np.ndarray], level: str) -> "Clip":
+        samples = {rate: centred(values, level) for rate, values in samples.items()}
         widest = samples[max(samples)]
         power = float(widest @ widest) / max(len(widest), 1)
         waves = {rate: Wave.of(values, rate, level) for rate, values in samples.items()}

@@ -76,6 +76,11 @@ def _declicked(samples: np.ndarray, rate: int, peak: float) -> tuple[np.ndarray,
     return samples, min(peak, CLICK_KEPT * rest), rest
 
 
+def centred(samples: np.ndarray, level: str) -> np.ndarray:
+    """A part of a recording less its own mean. A loud moment elsewhere sways the whole's."""
+    return samples - samples.mean() if level != "peak" and len(samples) else samples
+
+
 def downmixed(blocks: Iterable[Block], level: str) -> Iterator[Block]:
     """Each block as (time,), with silence in place of anything that is not a number."""
     covariance = np.zeros((1, 1))
