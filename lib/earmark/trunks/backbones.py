@@ -1,5 +1,7 @@
 """Image networks from timm, for spectrograms."""
 
+import logging
+
 from torch import Tensor, nn
 
 from earmark.errors import EarmarkError
@@ -22,6 +24,7 @@ def timm_backbone(name: str, *, channels: int, pretrained: bool) -> nn.Module:
         import timm
     except ImportError:
         raise EarmarkError(f"The backbone {name} needs timm: pip install 'earmark[timm]'") from None
+    logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier that is left off
     own = name.removeprefix("timm/")
     own = f"hf-hub:{own}" if "/" in own and ":" not in own else own
     try:
