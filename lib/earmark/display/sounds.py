@@ -88,12 +88,12 @@ def class_examples(dataset: Dataset) -> None:
     train = dataset.train
     targets = dataset.targets(train["label"])
     merit = 4 * (train["problem"] == "") + 2 * train["verified"] + (targets.sum(axis=1) == 1)
-    names = []
-    for column in targets.T[:MOST_CARDS]:
+    names, heard = [], np.flatnonzero(targets.any(axis=0))[:MOST_CARDS]
+    for column in targets.T[heard]:
         best = train[(column > 0) & (merit == merit[column > 0].max())].sort_values(
             "seconds", kind="stable"
         )
         names.append(best.index[len(best) // 2])
-    clips(dataset, pd.Series(dataset.classes[:MOST_CARDS], names))
-    if len(dataset.classes) > MOST_CARDS:
-        page.say(f"These are the first {MOST_CARDS} of {len(dataset.classes)} classes.")
+    clips(dataset, pd.Series([dataset.classes[at] for at in heard], names))
+    if len(dataset.classes) > len(heard):
+        page.say(f"These are {len(heard)} of the {len(dataset.classes)} classes.")

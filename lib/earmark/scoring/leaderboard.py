@@ -13,7 +13,7 @@ from earmark.scoring.blend import Blend, blend
 from earmark.scoring.competition import headline_metric
 from earmark.scoring.event_metrics import EVENT_F1
 from earmark.scoring.members import Member, training_seconds
-from earmark.scoring.submission import submission, write_submission
+from earmark.scoring.submission import has_submission, submission, write_submission
 from earmark.scoring.truth import Truth
 from earmark.system.files import read_json, write_json
 
@@ -98,7 +98,7 @@ def publish(
     folds = {member: members[member].folds for member in members}
     recipe = {"name": name, "powers": first.powers, "pooling": poolings[name], "folds": folds}
     write_json(out / "ensemble" / "blend.json", recipe)
-    if len(dataset.test):
+    if has_submission(dataset):
         predictions.write(out / "ensemble" / "test.csv", tests[name])
         for other, test in tests.items():
             table = submission(dataset, test)

@@ -48,6 +48,10 @@ def judge(dataset: Dataset, members: Tables, blends: Tables) -> dict[str, Any]:
         constant = constant_guess(dataset, truth.names, truth.metric)
         if merits[winner] > truth.sign * truth.score(constant):
             answer.append(_lead(truth, oofs[winner], constant, "a constant guess"))
+        if len(members) > 2:
+            answer.append(
+                f"The best of {len(oofs)} was chosen on these clips, so its score is optimistic."
+            )
     if len(dataset.test):
         answer.append(f"Submit {file}, from the blend {best}.")
         if truth.gain(oofs[winner], over=blends[best]).low > 0:
