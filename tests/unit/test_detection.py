@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import beeps, read, tone, write_wav
+from helpers import ROOT, beeps, read, tone, write_wav
 
 from earmark.data import decoded
 from earmark.data.event_windows import as_windows, described
@@ -181,3 +181,9 @@ def test_an_annotated_recording_may_be_longer_than_a_clip_and_than_memory(tmp_pa
     np.testing.assert_allclose(spooled, held, atol=1e-4)
     with pytest.raises(decode.ClipTooLongError):
         decoded.decode_clip(path, [8000], "robust")
+
+
+def test_every_parameter_of_the_cnn_is_in_the_manual():
+    manual = (ROOT / "docs/events.md").read_text()
+    own = set(load_recipe("quick").members["detector"].settings)
+    assert own and [name for name in own if f"| `{name}` |" not in manual] == []

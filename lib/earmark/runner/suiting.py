@@ -29,8 +29,8 @@ def suited(recipe: Recipe, kind: Kind) -> tuple[Recipe, list[str]]:
         if (given := (recipe.top.members[name] or {}).get("suits")) is not None:
             kinds = given if isinstance(given, list) else [given]
             return kind in checked(f"members.{name}.suits", kinds, list[Kind])
-        modules = keys.library_modules(recipe.members[name].notebook)
-        return kind != "short events" or LEARNS_TIMES in modules
+        notebook = recipe.members[name].notebook
+        return kind != "short events" or LEARNS_TIMES in keys.library_modules(notebook)
 
     members = {name: spec for name, spec in recipe.members.items() if suits(name)}
     if not members:
