@@ -23,7 +23,7 @@ def timm_backbone(name: str, *, channels: int, pretrained: bool) -> nn.Module:
     try:
         import timm
     except ImportError:
-        raise EarmarkError(f"The backbone {name} needs timm: pip install 'earmark[timm]'") from None
+        raise EarmarkError(f"The backbone {name} needs timm: pip install '.[timm]'") from None
     logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier that is left off
     own = name.removeprefix("timm/")
     own = f"hf-hub:{own}" if "/" in own and ":" not in own else own
