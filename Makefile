@@ -36,7 +36,7 @@ bench: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python -m benchmarks $(CASE)
 
 study: $(INSTALLED)
-	PYTHONPATH=tests $(BIN)/python -m benchmarks.label_noise
+	PYTHONPATH=tests $(BIN)/python -m benchmarks.$(NAME)
 
 EXAMPLES := 01_eda 02_train_densenet-logmel-16000-fold1 03_train_transfer-vgg-16000-fold1 04_oof_analysis 05_ensemble
 

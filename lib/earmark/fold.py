@@ -20,20 +20,18 @@ from earmark.data.split import Split
 from earmark.errors import EarmarkError
 from earmark.experiment import Experiment, by_hand
 from earmark.parameters import safe_name
-from earmark.runtime.cards import CARD, Card, Network
-from earmark.runtime.odds import combine
-from earmark.runtime.windows import Outputs
 from earmark.scoring import predictions
 from earmark.scoring.event_board import fold_scores
 from earmark.scoring.metrics import headline_score, oof_scores
 from earmark.store.out import PROVENANCE, final_fold, set_aside, table_name, training_folder
 from earmark.store.records import pretraining_of
 from earmark.system.files import write_json, write_text
-from earmark.training import detectors, loop, reruns, saving
+from earmark.training import loop, reruns, saving
 from earmark.training.batches import Batches
+from earmark.training.finishing import Finishing
 from earmark.training.frozen import Frozen
 from earmark.training.loop import History
-from earmark.training.model import POOLINGS, Model
+from earmark.training.model import Model
 from earmark.training.pretrained import frozen_trunk
 from earmark.training.schedule import Schedule
 from earmark.training.stages import as_stage
@@ -222,12 +220,17 @@ class Fold:
         """
         record = self.experiment.provenance()
         with self._new_folder() as folder:
+            splits = (self.train, self.held_out, self.held_out_recordings, self.test)
+            dataset, out = self.experiment.dataset, self.experiment.out
+            files = Finishing(
+                dataset, out, self.member, folder, self.is_final, *splits, self.events
+            )
             if isinstance(model, np.ndarray) and self.events is not None:
                 raise EarmarkError("To score recordings over time, `finish` needs the model.")
             if isinstance(model, np.ndarray):
-                self._write_tables(folder, model, np.asarray(test))
+                files.write_tables(model, np.asarray(test))
             elif callable(model):
-                self._save_function(folder, model)
+                files.save_function(model)
             else:
                 models = [model] if isinstance(model, Model) else list(model)
                 if history and by_hand():
@@ -235,7 +238,7 @@ class Fold:
                     reruns.require_trained(
                         (v for stage in stages for v in stage.variables), history
                     )
-                self._save_models(folder, models, both_poolings)
+                files.save_models(models, both_poolings)
             for name, module in (weights or {}).items():
                 as_stage(module).save_weights(folder / name)
             seconds = time.monotonic() - self.started
@@ -272,70 +275,6 @@ class Fold:
             shutil.rmtree(scratch, ignore_errors=True)
             if not any(self.folder.parent.iterdir()):
                 self.folder.parent.rmdir()
-
-    def _save_models(self, folder: Path, models: list[Model], both_poolings: bool) -> None:
-        held_out, test = ([m.summarised(part) for m in models] for part in self._to_score())
-
-        def joined(results: list[Outputs], how: str | None) -> np.ndarray:
-            own = [result[how or m.pooling] for m, result in zip(models, results, strict=True)]
-            powers = [model.power for model in models]
-            return own[0] if powers == [1] else combine(own, powers, multilabel=self.multilabel)
-
-        for how in (None, *POOLINGS * both_poolings) if self.events is None else ():
-            self._write_tables(folder, joined(held_out, how), joined(test, how), how)
-        networks = []
-        for number, (model, own) in enumerate(zip(models, held_out, strict=True), 1):
-            path = folder / ("model.onnx" if len(models) == 1 else f"model-{number}.onnx")
-            network = saving.save_model(model, self.train, path, self.experiment.out / "trunks")
-            if "embedding" in own and self.events is None:
-                network = saving.with_familiarity(
-                    network, model, self.train, self._unseen(own["embedding"])
-                )
-            networks.append(network)
-        self._write_card(folder, networks, joined(held_out, None))
-
-    def _unseen(self, embeddings: np.ndarray) -> np.ndarray | Card:
-        """What tells how familiar new clips are. A final fit has none, and asks a fold."""
-        if not self.is_final:
-            return embeddings
-        cards = sorted(self.folder.parent.glob(f"fold*/{CARD}"))
-        return Card.read(cards[0].parent) if cards else embeddings
-
-    def _save_function(self, folder: Path, predict: saving.Function) -> None:
-        held_out, test = (saving.apply(predict, part) for part in self._to_score())
-        if self.events is None:
-            self._write_tables(folder, held_out, test)
-        network = saving.save_function(predict, self.train, folder / "model.pkl")
-        self._write_card(folder, [network], held_out)
-
-    def _to_score(self) -> tuple[Split, Split]:
-        """Recordings are scored later, by what was saved. A few windows serve to check that."""
-        if self.events is None:
-            return self.held_out, self.test
-        return self.held_out[:: len(self.held_out) // saving.CLIPS_CHECKED + 1], self.test[:0]
-
-    def _write_card(self, folder: Path, networks: list[Network], held_out: np.ndarray) -> None:
-        card = Card(self.classes, self.multilabel, networks)
-        saving.require_agreement(card, self._to_score()[0], held_out)
-        if self.events is not None:
-            card = detectors.detector_card(self.classes, networks, span_for(self.events))
-            parts = {"oof": self.held_out_recordings, "test": self.test}
-            best = [detectors.score_recordings(card, own, folder, k) for k, own in parts.items()]
-            self._write_tables(folder, best[0], best[1])
-        write_text(folder / CARD, card.text(folder))
-
-    def _write_tables(
-        self, folder: Path, held_out: np.ndarray, test: np.ndarray, pooling: str | None = None
-    ) -> None:
-        """Test clips without audio get the share of training clips in each class."""
-        names = self.experiment.dataset.test.index
-        priors = np.tile(self.train.targets.mean(axis=0), (len(names), 1))
-        rows = predictions.table(names, self.classes, priors)
-        rows.loc[self.test.names] = predictions.table(self.test.names, self.classes, test)
-        if not self.is_final:
-            oof = predictions.table(self.held_out_recordings.names, self.classes, held_out)
-            predictions.write(folder / table_name("oof", pooling), oof)
-        predictions.write(folder / table_name("test", pooling), rows)
 
 
 def open_fold(

@@ -1,4 +1,4 @@
-"""`make study`: what vetting saves when labels are wrong, on the sets in EARMARK_TEST_DATA."""
+"""`make study NAME=label_noise`: what vetting saves when labels are wrong, on the sets in EARMARK_TEST_DATA."""
 
 import tempfile
 from pathlib import Path
