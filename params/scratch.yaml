@@ -1,16 +1,18 @@
 description: The best DenseNets that a laptop trains in minutes. Downloads nothing.
 
-# One network at two time scales. Each has 64 frames of 64 bands, and they err on different clips.
+# One network at two time scales, each on 64 bands.
 members:
   fine: &network  # 0.64 s in steps of 10 ms: textures and attacks
     notebook: 02_train_densenet
+    suits: multi-label clips  # elsewhere it adds nothing to `coarse`
     sample_rate: 32000
     n_fft: 1024
     hop: 320
     crop_samples: 20480
     noise_floor: 0.001
     contrast_stem: true
-    widths: [16, 32, 64, 128]
+    stem_stride: 2
+    widths: [32, 64, 96]
     batch_size: 16
     crops: loud
     mix: spectra
@@ -30,6 +32,7 @@ members:
     refit_heads: true
   coarse:  # 2.56 s in steps of 40 ms: swells, rhythms and decays
     <<: *network
+    suits: [clips, long events]
     n_fft: 2048
     hop: 1280
     crop_samples: 81920

@@ -21,6 +21,7 @@ from earmark.data.survey import Progress, survey
 from earmark.errors import EarmarkError, some
 
 MAX_CLASSES = 2_000
+MAX_TRAINING_CLIPS = 100_000
 SOURCE_FOLDS = 10
 
 
@@ -166,6 +167,11 @@ def _classes(cells: list[str], layout: Layout) -> list[str]:
     if layout.events is None and len(classes) < 2:
         raise EarmarkError(f"Training needs two classes or more; found {some(classes) or 'none'}.")
     classes = sorted({*classes, *map(labels.speller(classes), layout.classes)})
+    if len(cells) > MAX_TRAINING_CLIPS:
+        raise EarmarkError(
+            f"There are {len(cells):,} training clips; the limit is {MAX_TRAINING_CLIPS:,}. "
+            "Name a table that lists a part of them."
+        )
     if len(classes) > MAX_CLASSES:
         raise EarmarkError(
             f"There are {len(classes):,} classes ({some(classes, 3)}); the limit is "

@@ -1,4 +1,4 @@
-"""Which of a recipe's members suit the data: clips, short events or long events."""
+"""Which of a recipe's members suit the data: clips, with one label or several, or events."""
 
 from dataclasses import replace
 from statistics import median
@@ -10,14 +10,14 @@ from earmark.parameters import checked
 from earmark.runner import keys
 from earmark.runner.recipe import Recipe
 
-Kind = Literal["clips", "short events", "long events"]
+Kind = Literal["clips", "multi-label clips", "short events", "long events"]
 LEARNS_TIMES = "earmark.training.excerpts"  # a notebook that imports it scores frames
 
 
 def kind_of(layout: Layout) -> Kind:
     """Events are long if the usual one fills a window that a network of clips can take."""
     if not layout.events:
-        return "clips"
+        return "multi-label clips" if layout.multilabel else "clips"
     is_long = median(span.end - span.start for span in layout.events) >= SHORTEST_SPAN
     return "long events" if is_long else "short events"
 
@@ -28,7 +28,8 @@ def suited(recipe: Recipe, kind: Kind) -> tuple[Recipe, list[str]]:
     def suits(name: str) -> bool:
         if (given := (recipe.top.members[name] or {}).get("suits")) is not None:
             kinds = given if isinstance(given, list) else [given]
-            return kind in checked(f"members.{name}.suits", kinds, list[Kind])
+            kinds = checked(f"members.{name}.suits", kinds, list[Kind])
+            return kind in kinds or (kind == "multi-label clips" and "clips" in kinds)
         notebook = recipe.members[name].notebook
         return kind != "short events" or LEARNS_TIMES in keys.library_modules(notebook)
 
@@ -40,6 +41,6 @@ def suited(recipe: Recipe, kind: Kind) -> tuple[Recipe, list[str]]:
         f"Skipped, as not meant for {kind}: {', '.join(skipped)}. "
         f"To train one anyway: --set '{name}.suits={kind}'"
         for name in skipped[:1]
-        if kind != "clips"
+        if kind.endswith("events")
     ]
     return replace(recipe, members=members), notes

@@ -56,7 +56,16 @@ class Model:
             result = result.max(axis=1)
         if result.ndim != 2 or len(result) != len(x):
             raise EarmarkError(f"The model gives the shape {result.shape}, not (windows, classes).")
-        return {"result": result} | ({"embedding": x} if earlier and x.ndim == 2 else {})
+        if not self.has_embedding(x):
+            return {"result": result}
+        return {"result": result, "embedding": x if x.ndim == 2 else x.mean(axis=1)}
+
+    def has_embedding(self, last_reads: np.ndarray) -> bool:
+        """Whether the last stage reads a vector, or learnt vectors over time."""
+        earlier = self.stages[:-1]
+        return len(earlier) > bool(self.frozen) and (
+            last_reads.ndim == 2 or (last_reads.ndim == 3 and bool(earlier[-1].variables))
+        )
 
     def outputs(self, split: Split) -> Iterator[Outputs]:
         """For each clip, its windows' "result", and their "embedding" if there is one."""

@@ -61,8 +61,8 @@ def save_model(model: Model, like: Split, path: Path, trunks: Path | None) -> Ne
     )
     if examples[0].ndim == 3:
         outputs = {"frames": (-1, 0, "Identity")}
-    if len(graphs) > 1 and last_reads.ndim == 2 and not model.frozen:
-        outputs["embedding"] = (-2, 0, "Identity")
+    if len(graphs) > 1 and model.has_embedding(last_reads):
+        outputs["embedding"] = (-2, 0, "Identity" if last_reads.ndim == 2 else "ReduceMean")
     stages.save_graph(stages.chained(graphs, source, inputs, outputs), path)
     return Network(
         files=(*shared, path),

@@ -73,7 +73,12 @@ def chained(
         weights += graph.initializer
         ends.append([output.name for output in graph.output])
         previous = ends[-1][0]
-    nodes += [helper.make_node(op, [ends[at][n]], [name]) for name, (at, n, op) in outputs.items()]
+    for name, (at, n, operator) in outputs.items():
+        if operator == "ReduceMean":  # over time
+            weights.append(onnx.numpy_helper.from_array(np.array([1]), "time"))
+            nodes.append(helper.make_node(operator, [ends[at][n], "time"], [name], keepdims=0))
+        else:
+            nodes.append(helper.make_node(operator, [ends[at][n]], [name]))
     sizes = enumerate(zip(*(example.shape for example in examples), strict=True))
     shape = [size[0] if len(set(size)) == 1 else f"axis{axis}" for axis, size in sizes]
     results = [
