@@ -28,11 +28,22 @@ with tempfile.TemporaryDirectory() as folder:
     clips = {
         "known classes": [esc10 / "audio" / name for name in rows["fname"][is_known & is_new]],
         "other classes": [esc10 / "audio" / name for name in rows["fname"][~is_known & is_new]],
-        **{name: sorted((real_set(name) / "audio").iterdir())[:40] for name in ("instruments", "commands", "birds")},
-        "silence and white noise": [np.zeros(48000), np.random.default_rng(0).normal(0, 0.1, 48000)],
+        **{
+            name: sorted((real_set(name) / "audio").iterdir())[:40]
+            for name in ("instruments", "commands", "birds")
+        },
+        "silence and white noise": [
+            np.zeros(48000),
+            np.random.default_rng(0).normal(0, 0.1, 48000),
+        ],
     }
     for name, own in clips.items():
         print(name, "labelled:", labelled(tagger.predict(own, 16000)))
     windows = pd.concat(tagger.timeline(path) for path in clips["known classes"])
     closed = pd.concat(tagger.timeline(path, closed_set=True) for path in clips["known classes"])
-    print("their windows labelled:", (windows["label"] != "").sum(), "of", (closed["label"] != "").sum())
+    print(
+        "their windows labelled:",
+        (windows["label"] != "").sum(),
+        "of",
+        (closed["label"] != "").sum(),
+    )
