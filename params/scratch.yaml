@@ -1,4 +1,4 @@
-description: The best DenseNets that a laptop trains in minutes. Downloads nothing.
+description: A small DenseNet that a laptop trains in minutes. Downloads nothing.
 
 # One network at two time scales, each on 64 bands.
 members:
@@ -12,7 +12,7 @@ members:
     noise_floor: 0.001
     contrast_stem: true
     stem_stride: 2
-    widths: [32, 64, 96]
+    widths: [32, 64, 128]
     batch_size: 16
     crops: loud
     mix: spectra
@@ -23,7 +23,7 @@ members:
     mask_ratio: null
     vet_labels: true
     steps: 100000
-    steps_per_clip: 5.5
+    steps_per_clip: 6.5
     optimiser: muon
     learning_rate: 0.003
     weight_decay: 0.2
