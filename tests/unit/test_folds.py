@@ -9,6 +9,7 @@ from earmark.data.reading import as_source
 from earmark.errors import EarmarkError
 from earmark.experiment import Experiment
 from earmark.fold import Fold, validation_slice
+from earmark.store.cell_log import CellLog
 
 
 @pytest.mark.parametrize("seed", range(10))
@@ -62,7 +63,9 @@ def test_duplicates_are_reported_and_never_trained_on_when_held_out(tmp_path):
     assert findings.duplicates(given)["concern"].tolist() == [
         "straddle folds, carry different labels, also in the test set"
     ]
-    assert Fold(Experiment(tmp_path, given, {}), "m", 1, 16000, 0).train.names.tolist() == [
+    assert Fold(
+        Experiment(tmp_path, given, CellLog({})), "m", 1, 16000, 0
+    ).train.names.tolist() == [
         "c.wav",
         "d.wav",
     ]
@@ -78,7 +81,7 @@ def test_a_review_changes_training_alone(tmp_path):
     dataset = read(
         data, corrections=str(tmp_path / "fix.csv"), exclusions=str(tmp_path / "drop.csv")
     )
-    both = [Fold(Experiment(tmp_path, dataset, {}), "m", k, 16000, 0) for k in (1, 2)]
+    both = [Fold(Experiment(tmp_path, dataset, CellLog({})), "m", k, 16000, 0) for k in (1, 2)]
 
     def labels(part):
         splits = [getattr(fold, part) for fold in both]
