@@ -36,18 +36,19 @@ def typical(work, repeats, warm_up=2):
     return statistics.median(seconds(work) for _ in range(repeats))
 
 
-def python(*arguments, release=False):
+def python(*arguments, release=False, cwd=None):
     """What a fresh interpreter prints. EARMARK_RELEASE names an earlier release's Python."""
     if release and not os.environ.get("EARMARK_RELEASE"):
         sys.exit(
             "This needs EARMARK_RELEASE: the Python of an environment with the earlier release."
         )
     command = [os.environ["EARMARK_RELEASE"] if release else sys.executable, *map(str, arguments)]
-    return subprocess.check_output(command, text=True)
+    return subprocess.check_output(command, text=True, cwd=cwd)
 
 
 def earmark(*arguments, release=False):
-    return python("-m", "earmark", *arguments, release=release)
+    """Away from the checkout, whose recipes an earlier release would take for its own."""
+    return python("-m", "earmark", *arguments, release=release, cwd=Path(__file__).parent)
 
 
 def peak_gb(*arguments):

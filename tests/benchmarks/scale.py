@@ -1,4 +1,4 @@
-"""`quick` on very many short clips of generated sounds."""
+"""`quick` on two folds of very many short clips of generated sounds."""
 
 import time
 
@@ -20,5 +20,7 @@ def many_clips(work, count):
         )
         write_wav(data / name / f"{number}.wav", clip / np.abs(clip).max(), synth.RATE // 4)
     started = time.perf_counter()
-    peak = peak_gb("run", "quick", "--data", data, "--out", work / f"out-{count}")
+    peak = peak_gb(
+        "run", "quick", "--data", data, "--out", work / f"out-{count}", "--set", "only_folds=[1, 2]"
+    )
     return {"seconds": {"earmark": time.perf_counter() - started}, "peak_gb": peak}

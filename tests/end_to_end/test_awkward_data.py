@@ -15,7 +15,7 @@ from earmark.system.files import read_json
 NASTY = ["<img src=x onerror=alert(1)>", "$\\bad{$ **é** 犬", "=1+1 ../'\"[red]"]
 BOTH = """folds: 2
 members:
-  dense: {notebook: 02_train_densenet, steps: 80, widths: [16], crop_samples: 4096, learning_rate: 0.02}
+  dense: {notebook: 02_train_densenet, steps: 300, widths: [16], crop_samples: 4096, learning_rate: 0.02}
   vgg:
     notebook: 03_train_transfer
     mode: frozen
@@ -76,7 +76,9 @@ def test_two_classes_nothing_verified_and_odd_clips(tmp_path):
         "--set",
         "data.noisy=true",
         "--set",
-        "steps=60",
+        "logmel.steps=200",
+        "--set",
+        "vgg.steps=60",
         "--set",
         "batch_size=8",
         "--set",

@@ -145,7 +145,7 @@ def test_a_failure_is_named_and_leaves_no_stale_blend(toy, finished, tmp_path, f
 
 def test_replaced_training_is_kept_and_comes_back(toy, finished, tmp_path):
     out = shutil.copytree(finished, tmp_path / "out")
-    assert "2 earlier trainings" in earmark(*toy, "--out", out)
+    assert "trainings that don't match (2)" in earmark(*toy, "--out", out)
     text = earmark(*toy, *SLOW, "--out", out)
     assert "2 matching trainings came back" in text and "Running 2 notebooks" in text
     assert (out / "submission.csv").read_text() == (finished / "submission.csv").read_text()

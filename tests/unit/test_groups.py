@@ -13,6 +13,7 @@ from earmark.data.dataset import Dataset
 from earmark.data.demo import write_wav
 from earmark.data.reading import as_source
 from earmark.errors import EarmarkError
+from earmark.scoring.truth import Truth
 
 WORDS = {"up": 400, "go_left": 900, "down": 2000}
 
@@ -211,3 +212,15 @@ def test_a_clip_table_of_format_1_keeps_its_fingerprint(tmp_path):
     dataset.clips.loc[:, :"problem"].to_csv(out / "clips.csv", index=False)
     again = Dataset.load(out)
     assert again.fingerprint == dataset.fingerprint and (again.clips["group"] == "").all()
+
+
+def test_a_rare_label_takes_no_other_label_out_of_the_score(tmp_path):
+    rows = [(cell, n % 2) for n, cell in enumerate(["dog,owl", "dog", "cat", "cat,dog"])]
+    dataset = read(labelled(tmp_path, "labels fold", rows))
+    truth = Truth.headline(dataset, dataset.train.index)
+    assert dataset.unscorable == ["owl"] and len(truth.names) == 4
+    assert dict(zip(truth.classes, truth.targets.sum(axis=0), strict=True)) == {
+        "cat": 2,
+        "dog": 3,
+        "owl": 0,
+    }

@@ -23,7 +23,7 @@ def printed(server, folder, before, *cells):
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(c) for c in cells])
     nbformat.write(notebook, folder / "n.ipynb")
     (folder / "notebooks").mkdir()
-    step = Step("n", folder / "n.ipynb", {"fold": 3}, "", folder, folder)
+    step = Step("n", folder / "n.ipynb", {"fold": 3, "band": (4, 9)}, "", folder, folder)
     with closing(server.fork()) as worker, heartbeat(folder) as run:
         worker.call("builtins:exec", f"from earmark.runner import preload\n{before}", {})
         text, failure = worker.call(
@@ -35,8 +35,8 @@ def printed(server, folder, before, *cells):
 
 @pytest.mark.parametrize("forks", sorted({False, preload.FORKS_SAFELY}))
 def test_a_notebook_gets_its_parameters_and_a_module_that_it_wrote(server, tmp_path, forks):
-    cells = ("%%writefile made.py\nx = 2", "import made\nprint(made.x * fold)")
-    assert printed(server, tmp_path, f"preload.FORKS_SAFELY = {forks}", *cells) == "6"
+    cells = ("%%writefile made.py\nx = 2", "import made\nprint(made.x * fold, band[1])")
+    assert printed(server, tmp_path, f"preload.FORKS_SAFELY = {forks}", *cells) == "6 9"
 
 
 @pytest.mark.skipif(not preload.FORKS_SAFELY, reason="nothing is preloaded")

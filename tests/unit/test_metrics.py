@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy.stats import binomtest
 from sklearn import metrics as sk
 
 from earmark.errors import EarmarkError
@@ -139,3 +140,12 @@ def test_usual_spellings_of_metrics():
     assert [metric_name(text) for text in usual] == names == [metric_name(n) for n in names]
     with pytest.raises(EarmarkError, match="Did you mean 'accuracy'"):
         metric_name("acuracy")
+
+
+@pytest.mark.parametrize("clips", [4, 40, 400])
+def test_a_perfect_score_has_the_exact_binomial_bound(clips):
+    names, targets = pd.Index(range(clips)), np.eye(2)[np.arange(clips) % 2]
+    truth = Truth(names, targets, np.arange(clips), ["a", "b"], False, "accuracy")
+    right, wrong = (pd.DataFrame(x, names, truth.classes) for x in (targets, 1 - targets))
+    assert truth.estimate(right).low == pytest.approx(binomtest(clips, clips).proportion_ci().low)
+    assert (truth.gain(right, over=wrong).verdict == "more than noise") == (clips > 4)

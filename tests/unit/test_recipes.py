@@ -1,7 +1,10 @@
+import json
 import re
 
 import pytest
 from helpers import ROOT
+from papermill.translators import PythonTranslator
+from pydantic_core import to_jsonable_python
 
 from earmark.errors import EarmarkError
 from earmark.runner.notebook_file import read_notebook
@@ -86,3 +89,11 @@ def test_every_parameter_is_explained_and_in_the_manual(path):
     for name, parameter in read_notebook(path).parameters.items():
         assert parameter.comment and f"`{name}`" in manual, name
     assert '"output_type"' not in path.read_text()
+
+
+@pytest.mark.parametrize("recipe", SHIPPED)
+def test_every_shipped_setting_reaches_its_notebook_as_it_is(recipe):
+    for member in load_recipe(recipe).members.values():
+        sent, received = to_jsonable_python(member.settings), {}
+        exec(PythonTranslator.codify(sent), received)
+        assert {key: received[key] for key in sent} == json.loads(json.dumps(member.settings))

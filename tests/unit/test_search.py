@@ -140,3 +140,12 @@ def test_verdicts_from_the_page_become_training_clips(tmp_path, words):
     assert added[["start", "label", "rate"]].to_numpy().tolist() == [
         *[[2, "mid", RATE], [6, "high", RATE]]
     ]
+
+
+@pytest.mark.parametrize(
+    ("name", "start"),
+    [("a.selections.txt", "Selection\t"), ("a.TSV", "filename\t"), ("a.txt", "fname,")],
+)
+def test_the_format_follows_the_name(tmp_path, words, name, start):
+    earmark("predict", *words, tmp_path / name)
+    assert (tmp_path / name).read_text(encoding="utf-8-sig").startswith(start)

@@ -20,7 +20,7 @@ def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
     settings = data_settings(changes)
     layout = read_layout(data, settings.data)
     files = len({row.path for row in layout.listings})
-    console.print(f"The labels of {files:,} files are in order. Decoding each:")
+    console.print(f"The labels of {files:,} files are in order.")
     with decoding_bar() as progress:
         dataset = read_dataset(layout, settings.data, fold_count=settings.folds, progress=progress)
     print_facts(summary(dataset))

@@ -56,7 +56,7 @@ def export(
             files |= _wheels(folder, requirements, ours, Path(scratch))
             _require_free(folder, files, ours)
         _write(folder, files, ours)
-    size = sum(path.stat().st_size for path in files) / 1e6
+    size = sum(path.stat().st_size for path in files if path.suffix != ".whl") / 1e6
     print(printable(f"Exported the model, {size:,.1f} MB, to {folder}. There, run:"))
     print("  pip install -r requirements.txt")
     output = "--events found.csv" if card.detector else "--csv scores.csv"

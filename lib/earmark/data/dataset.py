@@ -132,11 +132,12 @@ class Dataset:
 
     @cached_property
     def learnable(self) -> pd.Index:
-        """The clips that can be scored: their fold's model trains on all of their classes.
+        """The clips that can be scored: their fold's model trains on their class.
 
-        A recording with events is scored even so, as most of it is about other classes.
+        One with several labels, or with events, is scored even so, on the other classes.
         """
         taught = ~self._untaught.any(axis=1) | (self.train["annotated"] == "events")
+        taught |= self.multilabel
         return self.train.index[taught & (self.train["scored"] == 1)]
 
     @cached_property
@@ -196,7 +197,8 @@ class Dataset:
     def load(cls, out: Path) -> "Dataset":
         facts = read_json(out / EXPERIMENT_MARKER)
         if not facts:
-            raise EarmarkError(f"{out} is not an experiment: it has no {EXPERIMENT_MARKER}.")
+            why = f"it has no {EXPERIMENT_MARKER}" if out.exists() else "there is no such folder"
+            raise EarmarkError(f"{out} is not an experiment: {why}.")
         if facts.pop("format") > FORMAT:
             raise EarmarkError(f"{out} was written by a newer Earmark. Upgrade to open it.")
         facts = {k: v for k, v in facts.items() if k not in ("fingerprint", "folds")}

@@ -9,6 +9,7 @@ import nbformat
 import papermill
 from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
+from pydantic_core import to_jsonable_python
 
 from earmark.runner.heartbeat import Monitor
 from earmark.runner.kernel import Kernel
@@ -31,7 +32,7 @@ def run_notebook(step: Step, environment: dict[str, str], run: str) -> tuple[str
             papermill.execute_notebook(
                 str(step.notebook).replace("{", "{{").replace("}", "}}"),  # it is a template
                 None,
-                step.parameters,
+                to_jsonable_python(step.parameters),  # papermill would make a tuple a string
                 kernel_name="python3",
                 language="python",
                 progress_bar=False,

@@ -59,7 +59,7 @@ def reconcile(plan: Plan) -> list[str]:
     returned = sum(_bring_back(step, earlier.get(step.key)) for step in trainings.values())
     if stale:
         lines.append(
-            f"{len(stale)} earlier trainings don't match. They are kept in {out / 'replaced'}."
+            f"Earlier trainings that don't match ({len(stale)}) are kept in {out / 'replaced'}."
         )
     if returned:
         lines.append(f"{returned} matching trainings came back from {out / 'replaced'}.")

@@ -138,9 +138,7 @@ def _execute(
         console.print(f"All {done} notebooks are up to date.")
         return {}
     with connect(scheduler, jobs) if scheduler else pools.local(steps, jobs, server) as pool:
-        console.print(
-            f"Running {len(pending)} notebooks ({done} are up to date): {pool.description}."
-        )
+        console.print(f"Running {len(pending)} notebooks ({done} up to date): {pool.description}.")
         return run_steps(pending, pool, out)
 
 

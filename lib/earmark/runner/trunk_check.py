@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from importlib.util import find_spec
 from itertools import product
 from typing import Any
 
@@ -20,6 +21,12 @@ def weight_fingerprints(recipe: Recipe, *, fetch: bool) -> dict[str, str]:
     """By member. Without `fetch`, nothing is downloaded, and missing weights are no error."""
     fingerprints = {}
     for name, spec in recipe.members.items():
+        if (
+            fetch
+            and str(spec.settings.get("backbone")).startswith("timm/")
+            and not find_spec("timm")
+        ):
+            raise EarmarkError(f"The backbone of {name} needs timm: pip install -e '.[timm]'")
         if set(TRUNK_KEYS) <= set(spec.settings):
             with suppress(() if fetch else weights.NotFetchedError):  # type: ignore[arg-type]
                 swept = {key: spec.sweep.get(key, [spec.settings[key]]) for key in TRUNK_KEYS}

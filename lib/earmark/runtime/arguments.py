@@ -33,7 +33,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add("--closed-set", action="store_true", help="label silent and unfamiliar sounds too")
     add = parser.add_argument_group("searching").add_argument
     add("--events", metavar="FILE", type=path, help="write when each sound occurs; it resumes")
-    add("--format", choices=FORMATS, help="of --events; default: csv")
+    add("--format", choices=FORMATS, help="of --events; default: by its name, or else csv")
     add("--review", metavar="PAGE", type=path, help="write a page to confirm and reject hits on")
     add("--most", metavar="N", type=_count, help=f"hits on that page; default: {MOST_REVIEWED}")
     add = parser.add_argument_group("over time").add_argument

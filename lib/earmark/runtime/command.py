@@ -18,6 +18,8 @@ from earmark.runtime.familiarity import MOST_KEPT
 from earmark.runtime.progress import warn
 from earmark.runtime.timeline import Timeline, timeline
 
+FORMAT_BY_ENDING = {"selections.txt": "raven", ".tsv": "dcase"}
+
 
 def save(path: Path, content: bytes) -> None:
     if kept := results.save(path, content):
@@ -94,7 +96,10 @@ def find(ensemble: Ensemble, given: argparse.Namespace, settings: dict[str, floa
         results.require_receipt(given.review)
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, _stop_at_once)
-    recordings, form = _files(given.audio), given.format or "csv"
+    named = (
+        own for end, own in FORMAT_BY_ENDING.items() if given.events.name.lower().endswith(end)
+    )
+    recordings, form = _files(given.audio), given.format or next(named, "csv")
     with search.searched(ensemble, recordings, given.events, form, settings, warn) as journal:
         counts, failed = journal.counts(), journal.unread()
         if failed:

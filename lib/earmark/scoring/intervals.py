@@ -26,6 +26,17 @@ class Estimate:
         bounds = np.quantile(draws, [0.025, 0.975]) if len(draws) else [np.nan, np.nan]
         return cls(*np.clip([values[0], *bounds], least, most).round(12).tolist())
 
+    def widened(self, clips: int, least: float, most: float) -> "Estimate":
+        """With room for a kind of clip that so few may have missed, which no resample can show.
+
+        For a perfect score, this is Clopper and Pearson's exact bound.
+        """
+        if not clips or np.isinf(most):
+            return self
+        unseen = 1 - 0.025 ** (1 / clips)
+        low, high = (round(self.value + unseen * (end - self.value), 12) for end in (least, most))
+        return Estimate(self.value, min(self.low, low), max(self.high, high))
+
     @property
     def verdict(self) -> str:
         """For a difference: whether its interval leaves out zero."""

@@ -134,7 +134,7 @@ def _record(
         },
         "blends": {name: scores(b.oof, tests[name], *b.powers) for name, b in blends.items()},
         "constant_guess": constant,
-        "unscored_classes": metrics.unscored_classes(dataset),
+        "unscored_classes": dataset.unscorable,
         "verdict": verdict.judge(dataset, oofs, {name: b.oof for name, b in blends.items()}),
         "by_class": truth.by_class(first).to_dict("index"),
         "confused_pairs": truth.confused_pairs(first).to_dict("records"),

@@ -75,12 +75,6 @@ def constant_guess(dataset: Dataset, names: pd.Index, metric: str) -> pd.DataFra
     return pd.DataFrame(shares, names, dataset.classes)
 
 
-def unscored_classes(dataset: Dataset) -> list[str]:
-    """Classes that no out-of-fold score counts, since no other fold has their clips."""
-    scored = dataset.targets(dataset.train["label"].loc[dataset.learnable]).any(axis=0)
-    return [dataset.classes[at] for at in np.flatnonzero(~scored)]
-
-
 def scores_on_test(dataset: Dataset, predictions: pd.DataFrame) -> dict[str, float]:
     """The headline metric on the labelled test clips, and on their public and private parts."""
     rows, name = dataset.test[dataset.test["label"] != ""], headline_metric(dataset)

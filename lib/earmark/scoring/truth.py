@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from earmark.data import labels
 from earmark.data.dataset import Dataset
 from earmark.scoring import formulas
 from earmark.scoring.competition import headline_metric
@@ -42,11 +43,14 @@ class Truth:
         return formulas.score(self.targets, scores, name, multilabel=self.multilabel)
 
     def estimate(self, predictions: pd.DataFrame) -> Estimate:
-        return Estimate.of(self._resampled(predictions), 0, formulas.metric(self.metric).most)
+        most = formulas.metric(self.metric).most
+        return Estimate.of(self._resampled(predictions), 0, most).widened(len(self.names), 0, most)
 
     def gain(self, predictions: pd.DataFrame, over: pd.DataFrame) -> Estimate:
         """How much better the score is, with both sides scored on the same resampled sources."""
-        return Estimate.of(self.sign * (self._resampled(predictions) - self._resampled(over)))
+        gains = self.sign * (self._resampled(predictions) - self._resampled(over))
+        most = formulas.metric(self.metric).most
+        return Estimate.of(gains).widened(len(self.names), -most, most)
 
     @property
     def sign(self) -> int:
@@ -94,5 +98,9 @@ class Truth:
 
 
 def learnable_rows(dataset: Dataset, names: pd.Index) -> pd.DataFrame:
-    """These training clips, less those of a class that their model never met."""
-    return dataset.train.loc[names.intersection(dataset.learnable, sort=False)]
+    """These training clips, less each label that their model never met."""
+    rows = dataset.train.loc[names.intersection(dataset.learnable, sort=False)]
+    if dataset.multilabel and (unmet := set(dataset.unscorable)):
+        kept = [[own for own in labels.split(cell) if own not in unmet] for cell in rows["label"]]
+        return rows.assign(label=[labels.join(own) for own in kept])
+    return rows

@@ -8,7 +8,7 @@ import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.errors import some
-from earmark.scoring.metrics import constant_guess, unscored_classes
+from earmark.scoring.metrics import constant_guess
 from earmark.scoring.truth import Truth
 from earmark.system.terminal import heading
 
@@ -53,7 +53,7 @@ def judge(dataset: Dataset, members: Tables, blends: Tables) -> dict[str, Any]:
                 f"The best of {len(oofs)} was chosen on these clips, so its score is optimistic."
             )
     if len(dataset.test):
-        answer.append(f"Submit {file}, from the blend {best}.")
+        answer.append(f"Submit {file}, from the {best} blend.")
         if truth.gain(oofs[winner], over=blends[best]).low > 0:
             answer.append(f"Better still, add a blend of {winner} alone to the recipe.")
     return {
@@ -76,16 +76,16 @@ def warnings(dataset: Dataset, truth: Truth, oofs: Tables) -> list[str]:
         )
     if np.isnan(constant):
         lines.append(f"There is no {name}: too few classes can be scored.")
-    if unscored := unscored_classes(dataset):
+    if dataset.unscorable:
         lines.append(
-            f"Can't be scored, and left out: {some(unscored)}. A class needs clips in two folds "
-            "or more, so from two sources or more."
+            f"Can't be scored, and left out: {some(dataset.unscorable)}. A class needs clips in "
+            "two folds or more, so from two sources or more."
         )
     return lines
 
 
 def _named(name: str) -> str:
-    return name.replace(BLEND, "the blend ", 1) if name.startswith(BLEND) else name
+    return f"the {name.removeprefix(BLEND)} blend" if name.startswith(BLEND) else name
 
 
 def _subject(name: str) -> str:

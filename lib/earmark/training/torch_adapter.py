@@ -88,7 +88,7 @@ class TorchLearner:
         )
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["ratio"]
-        with torch.autocast(device().type, torch.bfloat16, enabled=self.reduced):
+        with torch.autocast(device().type, torch.bfloat16, self.reduced, cache_enabled=False):
             outputs = self.model.train()(inputs)
         losses = self.loss(outputs.float(), targets, **extras)
         self.optimiser.zero_grad()

@@ -22,8 +22,11 @@ def timm_backbone(name: str, *, channels: int, pretrained: bool) -> nn.Module:
     """(windows, `channels`, frames, bands) to its last feature map, with the axes in that order."""
     try:
         import timm
-    except ImportError:
-        raise EarmarkError(f"The backbone {name} needs timm: pip install '.[timm]'") from None
+    except (ImportError, RuntimeError) as error:  # the latter: torchvision is for another torch
+        raise EarmarkError(
+            f"The backbone {name} needs timm, and a torchvision that was built for this torch: "
+            f"pip install -e '.[timm]'. Importing it gave: {error}"
+        ) from None
     logging.getLogger("timm").setLevel(logging.ERROR)  # it warns of the classifier that is left off
     own = name.removeprefix("timm/")
     own = f"hf-hub:{own}" if "/" in own and ":" not in own else own

@@ -30,8 +30,8 @@ def training_tables(
     if tables:
         raise EarmarkError(
             f"Which column of {tables[0].table.path.name} holds the labels? It has "
-            f"{some(tables[0].table.header)}. Name it with --set data.columns.label=NAME. "
-            + SEVERAL_LABELS
+            f"{some(filter(None, tables[0].table.header))}. "
+            "Name it with --set data.columns.label=NAME. " + SEVERAL_LABELS
         )
     raise EarmarkError(
         f"No labels found in {place}. Put the clips in one folder per class (two or more), add a "

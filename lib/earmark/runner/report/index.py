@@ -140,7 +140,7 @@ def _result(out: Path, leads: list[str]) -> str:
     if submit := said.get("submit"):
         answer = answer.replace(f"Submit {escape(submit)}", f"Submit {_file(submit)}")
     elif EVENT_F1 not in board:
-        answer += " The data has no test clips, so there is nothing to submit."
+        answer += " The data has no test clips. To ship or enter the model, use earmark export."
     files = [path.relative_to(out).as_posix() for path in sorted(out.glob("submissions/*.csv"))]
     files += [
         name for name in ("metrics.json", "params.yaml", "clips.csv") if (out / name).exists()
