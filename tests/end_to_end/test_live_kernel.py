@@ -78,6 +78,7 @@ def test_an_interrupted_training_starts_over_and_spoils_nothing(notebook):
     whole = notebook.saved("cut")
     notebook.run(notebook.parameters(member="cut", steps=10**6))
     assert "KeyboardInterrupt" in notebook.run(TRAIN, interrupt_at=" left")
+    notebook.run("torch.autocast_increment_nesting()")  # as when it lands in autocast's exit
     assert "FAILED" not in notebook.run(FINISH) and notebook.saved("cut") == whole
     assert "FAILED" not in notebook.run(notebook.parameters(member="cut", steps=20), TRAIN, FINISH)
     assert notebook.saved("cut") == whole

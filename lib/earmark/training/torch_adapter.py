@@ -88,6 +88,7 @@ class TorchLearner:
         )
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["ratio"]
+        # An interrupt can leave autocast's cache of weights in place, to go stale.
         with torch.autocast(device().type, torch.bfloat16, self.reduced, cache_enabled=False):
             outputs = self.model.train()(inputs)
         losses = self.loss(outputs.float(), targets, **extras)
