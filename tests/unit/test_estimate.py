@@ -34,6 +34,18 @@ def test_a_resumed_fold_does_not_make_the_others_look_short():
     assert estimate.seconds_left(11) == pytest.approx(9 + 4 * 100)
 
 
+def test_slow_first_steps_are_no_guide():
+    (step, *_) = folds("m")
+    estimate = Estimate([step])
+    estimate.start(step, 0)
+    for done, now in ((0, 0), (1, 1), (5, 5)):
+        estimate.advance(step, done, 2000, now)
+    assert estimate.seconds_left(5) is None
+    for done, now in ((100, 20), (200, 30)):
+        estimate.advance(step, done, 2000, now)
+    assert estimate.seconds_left(30) == pytest.approx(180)
+
+
 def test_each_members_first_fold_comes_first(tmp_path):
     plan = ["--data", tones(tmp_path / "data"), "--set", "seed=[0,1]", "--dry-run"]
     lines = earmark("run", toy_recipe(tmp_path), *plan, cwd=tmp_path).splitlines()

@@ -5,6 +5,7 @@ import heapq
 from earmark.runner.step import Step
 
 SECONDS_TO_TIME = 3  # of steady training, before a pace is believed
+WARM_UP = 100  # steps that fill caches and are no guide; at most a hundredth of a training
 
 
 class Estimate:
@@ -26,6 +27,8 @@ class Estimate:
     def advance(self, step: Step, done: int, steps: int, now: float) -> None:
         """Timing begins when the count first moves: until then it may be an earlier attempt's."""
         if step.name not in self.began or done == self.found_at.setdefault(step.name, done):
+            return
+        if done < min(WARM_UP, steps / 100):
             return
         then, earlier = self.first_move.setdefault(step.name, (now, done))
         if earlier < done < steps and now >= then + SECONDS_TO_TIME:
