@@ -22,7 +22,12 @@ from earmark.runner.recipe import Recipe, load_recipe
 from earmark.runner.reporting import reporting
 from earmark.runner.step import Failure, Step
 from earmark.runner.suiting import kind_of, suited
-from earmark.runner.trunk_check import reopen_what_went_without, weight_fingerprints, went_without
+from earmark.runner.trunk_check import (
+    reopen_what_went_without,
+    require_backbones,
+    weight_fingerprints,
+    went_without,
+)
 from earmark.scoring.leaderboard import caption, leaderboard
 from earmark.store.edits import keep_edits, record_written
 from earmark.store.out import RECIPE, claimed, require_usable
@@ -57,6 +62,8 @@ def sweep(
         if spec.pretrain
     }
     require_usable(out, layout.root, *(source.root for source in sources.values()))
+    if not dry_run:
+        require_backbones(recipe)
     weights = weight_fingerprints(recipe, fetch=not dry_run)
     with nullcontext() if dry_run else claimed(out):
         dataset, corpora = _read_data(recipe, layout, sources, decode=not dry_run)

@@ -17,16 +17,16 @@ from earmark.trunks import weights
 TRUNK_KEYS = ("trunk", "weights", "chunk_seconds")
 
 
+def require_backbones(recipe: Recipe) -> None:
+    for name, spec in recipe.members.items():
+        if str(spec.settings.get("backbone")).startswith("timm/") and not find_spec("timm"):
+            raise EarmarkError(f"The backbone of {name} needs timm: pip install -e '.[timm]'")
+
+
 def weight_fingerprints(recipe: Recipe, *, fetch: bool) -> dict[str, str]:
     """By member. Without `fetch`, nothing is downloaded, and missing weights are no error."""
     fingerprints = {}
     for name, spec in recipe.members.items():
-        if (
-            fetch
-            and str(spec.settings.get("backbone")).startswith("timm/")
-            and not find_spec("timm")
-        ):
-            raise EarmarkError(f"The backbone of {name} needs timm: pip install -e '.[timm]'")
         if set(TRUNK_KEYS) <= set(spec.settings):
             with suppress(() if fetch else weights.NotFetchedError):  # type: ignore[arg-type]
                 swept = {key: spec.sweep.get(key, [spec.settings[key]]) for key in TRUNK_KEYS}
