@@ -1,5 +1,7 @@
 PYTHON ?= python3
+UV := .uv/bin/uv
 BIN := .venv/bin
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python
 INSTALLED := .venv/installed
 DEVELOPING := .venv/developing
 
@@ -7,15 +9,18 @@ DEVELOPING := .venv/developing
 
 install: $(INSTALLED)
 
-$(INSTALLED): requirements.txt pyproject.toml
-	@$(PYTHON) -c 'import sys; v = sys.version_info[:2]; sys.exit(None if (3, 11) <= v <= (3, 13) else \
-	"Earmark and TensorFlow 2.20 need Python 3.11, 3.12 or 3.13, and this is %d.%d. Name another: make demo PYTHON=python3.12" % v)'
-	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet -e .
+# Any Python can install uv. uv then finds the version in .python-version, or downloads it.
+$(UV):
+	$(PYTHON) -m venv .uv
+	.uv/bin/pip install --quiet 'uv>=0.14'
+
+$(INSTALLED): requirements.txt pyproject.toml .python-version | $(UV)
+	$(BIN)/python -V 2>/dev/null | grep -qF "Python $$(cat .python-version)." || $(UV) venv --quiet --clear .venv
+	$(INSTALL) -e .
 	@touch $@
 
 $(DEVELOPING): $(INSTALLED)
-	$(BIN)/pip install --quiet -e '.[dev]'
+	$(INSTALL) -e '.[dev]'
 	@touch $@
 
 demo: $(INSTALLED)
