@@ -9,7 +9,7 @@ import numpy as np
 import soxr
 from helpers import rows_of, tone, write_rows
 
-from earmark.data.demo import write_wav
+from earmark.readers.demo import write_wav
 
 RATE, WINDOW = 8000, 5
 CLASSES = ["007", "22961", "barswa"]

@@ -10,9 +10,9 @@ from pathlib import Path
 import nbformat
 import numpy as np
 
-from earmark.data.demo import write_wav
 from earmark.data.options import DataOptions
-from earmark.data.reading import read_dataset, read_layout
+from earmark.readers.demo import write_wav
+from earmark.readers.reading import read_dataset, read_layout
 
 ROOT = Path(__file__).parents[1]
 EARMARK = [sys.executable, "-m", "earmark"]
@@ -120,7 +120,7 @@ TOY_CODE = """import os, sys, time
 import numpy as np
 from earmark.experiment import open_experiment
 from earmark.fold import open_fold
-from earmark.runtime.odds import probabilities
+from earmark.inference.logits import probabilities
 from earmark.training import loop
 from earmark.training.batches import Batch, draw_rows
 from earmark.training.schedule import Schedule

@@ -5,9 +5,9 @@ import onnx
 from helpers import tone
 from onnx import helper, numpy_helper
 
-from earmark.data.demo import write_wav
-from earmark.runtime.cards import CARD, Card, Network
-from earmark.runtime.windows import Windows
+from earmark.inference.cards import CARD, Card, Network
+from earmark.inference.windows import Windows
+from earmark.readers.demo import write_wav
 
 RATE, LENGTH = 8000, 2000
 CLASSES = ("low", "mid", "high")

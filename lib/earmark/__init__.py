@@ -1,28 +1,13 @@
-"""Earmark: labelled audio clips in, a cross-validated ensemble out.
+"""Earmark: labelled recordings in, a cross-validated model out.
 
-import earmark
-tagger = earmark.load("outputs/quick-recordings")
-tagger.predict("new.wav")
+    import earmark as em
+
+    model = em.load("outputs/quick-recordings")
+    model.predict("new.wav")
+
+`__init__.pyi` lists the public names. Each is imported when it is first used.
 """
 
-from os import PathLike
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from earmark.errors import EarmarkError
-
-if TYPE_CHECKING:
-    from earmark.tagger import Tagger
-
-__all__ = ["EarmarkError", "load"]
-
-
-def load(
-    out: str | PathLike[str], member: str | None = None, *, trust_code: bool = False
-) -> "Tagger":
-    """The blend of a finished experiment, or one of its members, ready to tag audio.
-
-    `trust_code` allows members that are pickled Python, which runs as it loads.
-    """
-    from earmark.tagger import Tagger
-
-    return Tagger(out, member, trust_code=trust_code)
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from earmark.data.out_folder import PROVENANCE
 from earmark.errors import EarmarkError
-from earmark.experiment import Experiment, by_hand, open_experiment, own_folder
-from earmark.scoring.members import Member, gather
-from earmark.store.out import PROVENANCE
+from earmark.evaluation.members import Member, gather
+from earmark.experiment import Experiment, is_interactive, open_experiment, own_folder
 from earmark.system import shipped
 from earmark.system.terminal import console
 
@@ -27,7 +27,7 @@ def open_trained(out: str, data: str, *, notebook: dict[str, Any]) -> Experiment
     Where they have made nothing yet, two small members are trained.
     """
     if not out and not data and not any(own_folder(data).glob(f"members/*/fold*/{PROVENANCE}")):
-        from earmark.runner.run import run
+        from earmark.pipeline.start import run
 
         print("No notebook has trained a member yet, so two small ones are trained on the demo.")
         place = shipped.outputs_folder() / "notebook-analysis"
@@ -54,12 +54,12 @@ def open_analysis(
         raise EarmarkError(f"This data has {'no ' * events}event times. Analyse it with {fitting}.")
     results = experiment.out
     if (
-        by_hand()
+        is_interactive()
         and (results / "steps" / ("11_event_analysis" if events else "05_ensemble")).exists()
     ):
         results /= "by-hand"
         print("The runner's results are left as they are. This notebook writes into OUT/by-hand.")
-    if by_hand():
+    if is_interactive():
         print(f"Analysing {experiment.out}. Results are saved in {results}.")
     return Analysis(experiment, gather(experiment.out, experiment.dataset, names, folds), results)
 
@@ -68,7 +68,7 @@ def _event_demo() -> str:
     """What a training notebook made of demo-events, or else a brief training on it."""
     if any((own := own_folder("demo-events")).glob(f"members/*/fold*/{PROVENANCE}")):
         return str(own)
-    from earmark.runner.run import run
+    from earmark.pipeline.start import run
 
     print("No notebook has trained a detector yet, so a small one is trained on demo-events.")
     place, changes = shipped.outputs_folder() / "notebook-event-analysis", ["steps=100", "folds=2"]

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from earmark.errors import EarmarkError, printable, spell_what_the_locale_lacks
+from earmark.errors import EarmarkError, escape_output, printable
 
 app = typer.Typer(
     help="Labelled audio clips in; a cross-validated ensemble, submissions and notebooks out.",
@@ -42,7 +42,7 @@ def run(
     ] = None,
 ) -> None:
     """Train, analyse and blend. Finished work is skipped."""
-    from earmark.runner.run import run
+    from earmark.pipeline.start import run
 
     try:
         run(recipe, data, out, changes or [], jobs=jobs, dry_run=dry_run, scheduler=scheduler)
@@ -122,7 +122,7 @@ def cache(
     ] = False,
 ) -> None:
     """Show where the cache is and how large."""
-    from earmark.commands.disk_usage import show
+    from earmark.commands.cache import show
 
     show(clear=clear)
 
@@ -144,7 +144,7 @@ def main() -> None:
     os.environ.setdefault("MPLBACKEND", "agg")
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, signal.default_int_handler)
-    spell_what_the_locale_lacks()
+    escape_output()
     try:
         app()
     except (EarmarkError, OSError, MemoryError) as error:

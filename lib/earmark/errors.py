@@ -16,21 +16,25 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "?", text)
 
 
-def spell_what_the_locale_lacks() -> None:
+def escape_output() -> None:
     """Print such characters as escapes, where they would otherwise end the program."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
 
 
-def nearest(word: str, known: Iterable[str]) -> str:
+def suggest(word: str, known: Iterable[str]) -> str:
     """A sentence that suggests the known word closest to `word`, or lists them all."""
     known = sorted(known)
     folded = {name.casefold(): name for name in known}
     close = difflib.get_close_matches(word.casefold(), folded, n=1, cutoff=0.5)
-    return f"Did you mean {folded[close[0]]!r}?" if close else f"Choose from: {some(known, 30)}."
+    return (
+        f"Did you mean {folded[close[0]]!r}?"
+        if close
+        else f"Choose from: {format_list(known, 30)}."
+    )
 
 
-def some(items: Iterable[object], most: int = 20, separator: str = ", ") -> str:
+def format_list(items: Iterable[object], most: int = 20, separator: str = ", ") -> str:
     """The first `most` items in one string, with a count of the rest."""
     texts = [str(item) for item in items]
     rest = [f"and {len(texts) - most:,} more"] if len(texts) > most else []

@@ -7,13 +7,13 @@ from typing import Any
 
 from earmark.data.dataset import Dataset
 from earmark.data.options import DataOptions
-from earmark.data.published import data_name
+from earmark.data.out_folder import RECIPE, STEP_VARIABLE, claimed, require_usable
 from earmark.errors import EarmarkError
-from earmark.runtime.listing import is_experiment
-from earmark.store.cell_log import CellLog
-from earmark.store.out import RECIPE, STEP_VARIABLE, claimed, require_usable
-from earmark.store.provenance import provenance
+from earmark.inference.listing import is_experiment
+from earmark.readers.published import data_name
 from earmark.system import shipped
+from earmark.training.cell_log import CellLog
+from earmark.training.provenance import provenance
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class Experiment:
         return provenance(used, self.dataset.fingerprint, used.get("seed", 0))
 
 
-def by_hand() -> bool:
+def is_interactive() -> bool:
     """Whether a person runs this notebook, in Jupyter or with papermill, and not the runner."""
     return STEP_VARIABLE not in os.environ
 
@@ -50,7 +50,7 @@ def open_experiment(out: str, data: str, *, notebook: dict[str, Any]) -> Experim
     cells = CellLog.of(notebook)
     notebook.update(cells.current())
     folder = (Path(out).expanduser() if out else own_folder(data)).resolve()
-    if by_hand() and (data or not out):
+    if is_interactive() and (data or not out):
         _write_clip_table(folder, data or "demo")
     elif not is_experiment(folder):
         above = Path("..") / out
@@ -64,7 +64,7 @@ def open_experiment(out: str, data: str, *, notebook: dict[str, Any]) -> Experim
 
 def _write_clip_table(out: Path, data: str) -> None:
     """What the runner would have prepared. Its own experiments keep theirs."""
-    from earmark.data.reading import read_dataset, read_layout
+    from earmark.readers.reading import read_dataset, read_layout
 
     layout = read_layout(data, DataOptions())
     if (out / RECIPE).exists() and is_experiment(out):

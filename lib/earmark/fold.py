@@ -13,18 +13,25 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from earmark.backbones.weights import NotFetchedError
+from earmark.data.clips import Clips
 from earmark.data.event_windows import as_windows, span_for
-from earmark.data.partition import assign_folds
+from earmark.data.folds import assign_folds
+from earmark.data.out_folder import (
+    PROVENANCE,
+    final_fold,
+    pretraining_of,
+    set_aside,
+    table_name,
+    training_folder,
+)
 from earmark.data.pseudo import with_pseudo_labels
-from earmark.data.split import Split
 from earmark.errors import EarmarkError
-from earmark.experiment import Experiment, by_hand
+from earmark.evaluation import predictions
+from earmark.evaluation.event_board import fold_scores
+from earmark.evaluation.scores import headline_score, oof_scores
+from earmark.experiment import Experiment, is_interactive
 from earmark.parameters import safe_name
-from earmark.scoring import predictions
-from earmark.scoring.event_board import fold_scores
-from earmark.scoring.metrics import headline_score, oof_scores
-from earmark.store.out import PROVENANCE, final_fold, set_aside, table_name, training_folder
-from earmark.store.records import pretraining_of
 from earmark.system.files import write_json, write_text
 from earmark.training import loop, reruns, saving
 from earmark.training.batches import Batches
@@ -35,7 +42,6 @@ from earmark.training.model import Model
 from earmark.training.pretrained import frozen_trunk
 from earmark.training.schedule import Schedule
 from earmark.training.stages import as_stage
-from earmark.trunks.weights import NotFetchedError
 
 
 @dataclass(frozen=True)
@@ -78,28 +84,28 @@ class Fold:
         return events
 
     @cached_property
-    def held_out(self) -> Split:
+    def held_out(self) -> Clips:
         return self._as_clips(self.held_out_recordings)
 
     @cached_property
-    def train(self) -> Split:
+    def train(self) -> Clips:
         return self._as_clips(self.recordings)
 
-    def _as_clips(self, recordings: Split) -> Split:
+    def _as_clips(self, recordings: Clips) -> Clips:
         """Clips as they are, and annotated recordings as windows."""
         if self.events is None:
             return recordings
         return as_windows(self.experiment.dataset, recordings, span_for(self.events))
 
     @cached_property
-    def held_out_recordings(self) -> Split:
+    def held_out_recordings(self) -> Clips:
         """For a final fit, a few training clips stand in: to look at, and to check the graph."""
         dataset = self.experiment.dataset
         rows = dataset.train[dataset.train["fold"] == self.number]
         return dataset.split(dataset.train[:8] if self.is_final else rows, self.rate)
 
     @cached_property
-    def recordings(self) -> Split:
+    def recordings(self) -> Clips:
         """The other folds, with the user's corrections, less any source of a held-out clip.
 
         A student also gets the clips that this fold's teachers have labelled.
@@ -120,7 +126,7 @@ class Fold:
         return dataset.split(rows, self.rate)
 
     @cached_property
-    def test(self) -> Split:
+    def test(self) -> Clips:
         """The test clips that have audio, without their labels."""
         dataset = self.experiment.dataset
         return dataset.split(dataset.test[dataset.test["audio_id"] != ""], self.rate)
@@ -128,7 +134,7 @@ class Fold:
     def longest_held_out(self) -> int:
         return int(self.experiment.dataset.train["seconds"].loc[self.held_out.names].argmax())
 
-    def summary(self, validation: Split | None = None) -> pd.DataFrame:
+    def summary(self, validation: Clips | None = None) -> pd.DataFrame:
         parts = {
             "training folds": self.train,
             "of those, scored to pick the checkpoint": validation,
@@ -173,22 +179,22 @@ class Fold:
 
         To go on from an earlier call's weights, name a new `stage`. `settings` go to `loop.train`.
         """
-        from earmark.display.progress import progress_bar
+        from earmark.plots.progress import progress_bar
 
         if reruns.has_begun(learner, stage):
             advice = "To go on from the trained ones, give this call a `stage` name of its own."
-            if not by_hand():
+            if not is_interactive():
                 raise EarmarkError(f"This network was already trained. {advice}")
             print(f"Starting again from the first weights. {advice}")
-        with reruns.from_the_start(learner, stage, remember=by_hand()):
+        with reruns.from_the_start(learner, stage, remember=is_interactive()):
             history = loop.train(
                 learner,
                 examples,
                 schedule,
                 seed=self.seed,
-                folder=None if by_hand() else self.folder,
+                folder=None if is_interactive() else self.folder,
                 stage=stage and safe_name("stage", stage),
-                progress=progress_bar(schedule.steps) if by_hand() else None,
+                progress=progress_bar(schedule.steps) if is_interactive() else None,
                 **settings,
             )
         reruns.mark_trained(learner, history)
@@ -233,7 +239,7 @@ class Fold:
                 files.save_function(model)
             else:
                 models = [model] if isinstance(model, Model) else list(model)
-                if history and by_hand():
+                if history and is_interactive():
                     stages = [stage for own in models for stage in own.stages]
                     reruns.require_trained(
                         (v for stage in stages for v in stage.variables), history
@@ -245,13 +251,13 @@ class Fold:
             if history is not None:
                 write_text(folder / "history.csv", history.table().to_csv(index=False))
                 seconds = max(seconds, history.seconds)
-            record |= {"seconds": round(seconds, 1), "by_hand": by_hand()}
+            record |= {"seconds": round(seconds, 1), "by_hand": is_interactive()}
             record["resumed_at"] = history.resumed_at if history else []
             record |= pretraining_of(record["parameters"].get("weights"))
             record |= {"went_without": sorted(self.went_without)} if self.went_without else {}
             write_json(folder / PROVENANCE, record)  # last: it marks the fold as whole
         print(
-            f"Saved in {self.folder if by_hand() else self.folder.relative_to(self.experiment.out)}"
+            f"Saved in {self.folder if is_interactive() else self.folder.relative_to(self.experiment.out)}"
         )
         return record
 
@@ -259,7 +265,7 @@ class Fold:
     def _new_folder(self) -> Iterator[Path]:
         """By hand, an earlier training stays in place until this one is whole, then moves aside."""
         out = self.experiment.out
-        if not by_hand():
+        if not is_interactive():
             yield self.folder
             return
         scratch = self.folder.with_name(f".{uuid.uuid4().hex[:12]}.partial")
@@ -285,13 +291,13 @@ def open_fold(
     if fold not in folds and (fold != final_fold(folds) or not experiment.is_runners):
         raise EarmarkError(f"There is no fold {fold}: the folds are {folds}.")
     member = safe_name("member", member)
-    if by_hand() and experiment.is_runners:
+    if is_interactive() and experiment.is_runners:
         member += "-by-hand"
         print(f"The runner's results are left as they are. This training is saved as {member}.")
     return Fold(experiment, member, fold, sample_rate, seed=(seed * 1009 + fold) % 2**32)
 
 
-def validation_slice(train: Split, share: float) -> tuple[Split, Split | None]:
+def validation_slice(train: Clips, share: float) -> tuple[Clips, Clips | None]:
     """Take `share` of the training clips, by source, to choose a checkpoint on.
 
     Only their verified clips are scored, where there are any. No class loses its last clip.
@@ -299,12 +305,12 @@ def validation_slice(train: Split, share: float) -> tuple[Split, Split | None]:
     if not share:
         return train, None
     chosen = (
-        assign_folds(train.hard_targets, train.verified, train.sources, max(round(1 / share), 2))
+        assign_folds(train.hard_targets, train.verified, train.groups, max(round(1 / share), 2))
         == 1
     )
     chosen &= (train.targets == train.hard_targets).all(axis=1)  # no pseudo-label is scored
     emptied = train.targets[~chosen].sum(axis=0) == 0
-    chosen &= ~np.isin(train.sources, train.sources[train.targets[:, emptied].any(axis=1)])
+    chosen &= ~np.isin(train.groups, train.groups[train.targets[:, emptied].any(axis=1)])
     if not chosen.any():
         return train, None
     return train[~chosen], train[chosen & (train.verified == train.verified[chosen].max())]

@@ -7,9 +7,11 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Annotated, Any
 
+import pydantic
 from pydantic import Field, TypeAdapter, ValidationError
 
-from earmark.errors import EarmarkError, nearest
+import earmark
+from earmark.errors import EarmarkError, suggest
 
 Count = Annotated[int, Field(ge=1)]
 Index = Annotated[int, Field(ge=0)]
@@ -17,6 +19,7 @@ Rate = Annotated[int, Field(ge=1000, le=384000)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Share = Annotated[float, Field(ge=0, le=1)]
+Fraction = Share
 Counts = Annotated[list[Count], Field(min_length=1)]
 
 SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
@@ -48,7 +51,7 @@ def explain(key: str, error: ValidationError) -> str:
     )
     message = f"{where}: {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}."
     if fault["type"] == "literal_error" and isinstance(fault["input"], str):
-        message += " " + nearest(fault["input"], re.findall("'(.*?)'", fault["msg"]))
+        message += " " + suggest(fault["input"], re.findall("'(.*?)'", fault["msg"]))
     return message
 
 
@@ -81,7 +84,10 @@ def declared(source: str) -> dict[str, Parameter]:
         kind: Any = Any if default is None else type(default)
         if isinstance(node, ast.AnnAssign):
             try:  # the user's own notebook
-                kind = eval(ast.unparse(node.annotation), vars(typing) | globals())
+                kind = eval(
+                    ast.unparse(node.annotation),
+                    vars(typing) | vars(pydantic) | globals() | {"em": earmark},
+                )
             except NameError:
                 kind = Any
         target = node.target if isinstance(node, ast.AnnAssign) else node.targets[0]

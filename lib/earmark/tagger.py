@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from earmark.errors import EarmarkError
-from earmark.runner.finished import finished_card
-from earmark.runtime import search, tagging
-from earmark.runtime.ensemble import Ensemble
-from earmark.runtime.tagging import Audio, Recording
-from earmark.runtime.timeline import timeline
+from earmark.inference import search, tagging
+from earmark.inference.ensemble import Ensemble
+from earmark.inference.tagging import Audio, Recording
+from earmark.inference.timeline import timeline
+from earmark.pipeline.finished import finished_card
 from earmark.system import hardware
 
 
@@ -124,3 +124,13 @@ class Tagger:
 
     def __exit__(self, *_: object) -> None:
         self.close()
+
+
+def load(
+    out: str | PathLike[str], member: str | None = None, *, trust_code: bool = False
+) -> Tagger:
+    """The blend of a finished experiment, or one of its members, ready to tag audio.
+
+    `trust_code` allows members that are pickled Python, which runs as it loads.
+    """
+    return Tagger(out, member, trust_code=trust_code)

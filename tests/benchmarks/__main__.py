@@ -7,7 +7,7 @@ import tempfile
 from pathlib import Path
 
 from benchmarks import runs, scale, steps
-from earmark.errors import nearest
+from earmark.errors import suggest
 from earmark.system import hardware
 from earmark.system.files import read_json, write_json
 
@@ -29,7 +29,7 @@ with tempfile.TemporaryDirectory() as work:
     os.environ["EARMARK_CACHE"] = f"{work}/cache"
     for case in sys.argv[1:] or CASES:
         if case not in CASES:
-            sys.exit(f"There is no case {case!r}. {nearest(case, CASES)}")
+            sys.exit(f"There is no case {case!r}. {suggest(case, CASES)}")
         measure, *arguments = CASES[case]
         result = measure(Path(work), *arguments)
         ratios = {

@@ -19,7 +19,7 @@ def real_set(name):
 
 def dataset(data, *rates):
     from earmark.data.options import DataOptions
-    from earmark.data.reading import read_dataset, read_layout
+    from earmark.readers.reading import read_dataset, read_layout
 
     return read_dataset(read_layout(str(data), DataOptions()), DataOptions(), rates=rates)
 

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.common import dataset, earmark, real_set
-from earmark.scoring import predictions
+from earmark.evaluation import predictions
 
 
 def accuracy(out, truth):

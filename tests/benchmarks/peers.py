@@ -29,7 +29,7 @@ def patches(samples, hop):
 def yamnet():
     import torch
 
-    from earmark.trunks.loading import open_trunk
+    from earmark.backbones.loading import open_trunk
 
     net = open_trunk("yamnet").to(memory_format=torch.channels_last).requires_grad_(False)
     return lambda x: torch.cat(
@@ -49,7 +49,7 @@ def tuned():
 def whisper():
     import torch
 
-    from earmark.trunks.loading import open_trunk
+    from earmark.backbones.loading import open_trunk
 
     net = open_trunk("openai/whisper-tiny").requires_grad_(False)
     return lambda x: net.describe(torch.tensor(x[None, : 30 * 16000]))["features"].numpy()

@@ -5,8 +5,8 @@ import time
 import numpy as np
 
 from benchmarks.common import peak_gb
-from earmark.data import synth
-from earmark.data.demo import write_wav
+from earmark.readers import synth
+from earmark.readers.demo import write_wav
 
 
 def many_clips(work, count):

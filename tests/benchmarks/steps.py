@@ -37,7 +37,7 @@ def of_release():
 def of_notebook(stock):
     from cells import run_cells
 
-    from earmark.runner.recipe import load_recipe
+    from earmark.pipeline.recipe import load_recipe
 
     settings = load_recipe("jeong2018").members["logmel"].settings
     own = run_cells(

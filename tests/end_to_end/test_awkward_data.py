@@ -9,7 +9,7 @@ import pandas as pd
 from helpers import assert_clean, earmark, rows_of, tone, tones, write_rows
 
 from earmark.data import labels
-from earmark.data.demo import write_wav
+from earmark.readers.demo import write_wav
 from earmark.system.files import read_json
 
 NASTY = ["<img src=x onerror=alert(1)>", "$\\bad{$ **é** 犬", "=1+1 ../'\"[red]"]
@@ -104,7 +104,7 @@ members:
   tuned: {<<: *yamnet, mode: finetune, steps: 12, batch_size: 16, optimiser: adamw, learning_rate: 0.001}
 """
 LIVELY_YAMNET = """import sys, torch
-from earmark.trunks.yamnet import Yamnet
+from earmark.backbones.yamnet import Yamnet
 torch.manual_seed(0)
 net = Yamnet()
 for _ in range(25):

@@ -7,7 +7,7 @@ import pytest
 from helpers import TOY_PARAMETERS, assert_clean, earmark, tone, write_rows
 
 import earmark as library
-from earmark.data.demo import write_wav
+from earmark.readers.demo import write_wav
 from earmark.system.files import read_json
 
 NEIGHBOUR = """import numpy as np

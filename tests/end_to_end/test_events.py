@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 from helpers import assert_clean, beeps, earmark, write_rows
 
-from earmark.runner.finished import finished_card
-from earmark.runtime.decode import UnreadableAudioError, blocks
-from earmark.runtime.ensemble import Ensemble
-from earmark.runtime.events import find_events
-from earmark.scoring.event_metrics import matched
+from earmark.evaluation.event_metrics import matched
+from earmark.inference.decode import UnreadableAudioError, blocks
+from earmark.inference.ensemble import Ensemble
+from earmark.inference.events import find_events
+from earmark.pipeline.finished import finished_card
 from earmark.system.files import read_json
 
 RECIPE = """folds: 2

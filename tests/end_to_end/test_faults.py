@@ -11,8 +11,8 @@ import psutil
 import pytest
 from helpers import EARMARK, TOY_CODE, earmark, tones, toy_recipe, until
 
+from earmark.data.out_folder import require_usable
 from earmark.errors import EarmarkError
-from earmark.store.out import require_usable
 from earmark.system.files import read_json, write_json, write_text
 
 SLOW = ["--set", "steps=60", "--set", "pause=0.03"]

@@ -11,7 +11,7 @@ import pytest
 from helpers import ROOT, earmark, tones
 
 import earmark as library
-from earmark.runner.recipe import load_recipe
+from earmark.pipeline.recipe import load_recipe
 from earmark.system.files import file_digest, read_json
 
 MEMBERS = [
@@ -27,7 +27,7 @@ MEMBERS = [
     "wav2vec",
 ]
 FILL = """import sys, pathlib, stand_ins
-from earmark.trunks.yamnet import Yamnet
+from earmark.backbones.yamnet import Yamnet
 for path in pathlib.Path(sys.argv[1]).rglob("*.safetensors"):
     if not path.stat().st_size:
         stand_ins.save_made_up(Yamnet(), path)"""

@@ -14,8 +14,8 @@ from helpers import assert_clean, earmark, outputs_of, rows_of
 
 import earmark as library
 from earmark.commands.compare import parameter_differences
-from earmark.data.published import locate
-from earmark.runner.recipe import load_recipe
+from earmark.pipeline.recipe import load_recipe
+from earmark.readers.published import locate
 from earmark.system.files import read_json
 
 SMALL = [

@@ -9,10 +9,10 @@ from cells import run_cells
 from helpers import tone, tones
 
 from earmark.errors import EarmarkError
-from earmark.runner.recipe import load_recipe
-from earmark.runtime.cards import Card
-from earmark.runtime.ensemble import Clip, Ensemble
-from earmark.runtime.waves import Wave
+from earmark.inference.cards import Card
+from earmark.inference.ensemble import Clip, Ensemble
+from earmark.inference.waves import Wave
+from earmark.pipeline.recipe import load_recipe
 from earmark.training.batches import Batch
 from earmark.training.keras_adapter import KerasLearner, KerasStage
 
@@ -22,7 +22,7 @@ import keras
 import tensorflow as tf
 from keras import layers
 
-from earmark.training.optimisers import FusedAdam, Muon, orthogonalised
+from earmark.training.keras_optimisers import FusedAdam, KerasMuon, orthogonalised
 
 WAVES = np.stack([tone(200 * n, 0.128, 32000, n) * n / 4 for n in (1, 2, 3, 4)]).astype("f")
 TARGETS = np.eye(3, dtype="f")[[0, 1, 2, 0]]
@@ -181,7 +181,7 @@ def users_model():
     )
 
 
-@pytest.mark.parametrize("optimiser", [Muon, keras.optimizers.RMSprop])
+@pytest.mark.parametrize("optimiser", [KerasMuon, keras.optimizers.RMSprop])
 def test_any_model_learns_and_resumes_exactly(optimiser):
     ours, resumed = (
         KerasLearner(users_model(), keras.losses.CategoricalCrossentropy(), optimiser())

@@ -6,9 +6,9 @@ import torch
 from cells import run_cells
 from helpers import beeps, tones
 
-from earmark.runtime.cards import Card
-from earmark.runtime.ensemble import Ensemble
-from earmark.runtime.events import find_events
+from earmark.inference.cards import Card
+from earmark.inference.ensemble import Ensemble
+from earmark.inference.events import find_events
 from earmark.training import spectrograms
 
 SMALL = {"frames": 32, "batch_size": 8, "context": 16, "steps": 40}

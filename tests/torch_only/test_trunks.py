@@ -12,11 +12,11 @@ from cells import run_cells
 from helpers import tone, tones
 from stand_ins import made_up, save_made_up, tiny_encoder
 
-from earmark.data.demo import write_wav
+from earmark.backbones.loading import open_trunk
+from earmark.backbones.yamnet import Yamnet
 from earmark.errors import EarmarkError
+from earmark.readers.demo import write_wav
 from earmark.training.pretrained import frozen_trunk
-from earmark.trunks.loading import open_trunk
-from earmark.trunks.yamnet import Yamnet
 
 pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")
 

@@ -3,11 +3,11 @@ import pytest
 from helpers import clips, read, tone, tones, write_rows
 
 from earmark.data.dataset import Dataset
-from earmark.data.demo import write_wav
-from earmark.data.findings import remarks
-from earmark.data.ingest.event_tables import read_events
-from earmark.data.partition import balanced_folds
+from earmark.data.folds import balanced_folds
+from earmark.data.summary import remarks
 from earmark.errors import EarmarkError
+from earmark.readers.demo import write_wav
+from earmark.readers.event_tables import read_events
 
 HEADER = ("fname", "start", "end", "label")
 RAVEN = "Selection\tView\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\t"

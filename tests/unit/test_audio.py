@@ -10,13 +10,13 @@ import pytest
 import soundfile
 from helpers import EARMARK, clips, read, tone, tones, write_rows
 
-from earmark.data import cache, findings
+from earmark.data import cache, summary
 from earmark.data.decoded import wave_kind
-from earmark.data.demo import write_wav
-from earmark.data.survey import survey
+from earmark.data.scan_audio import scan_audio
 from earmark.errors import EarmarkError
-from earmark.runtime import waves
-from earmark.runtime.decode import blocks
+from earmark.inference import waves
+from earmark.inference.decode import blocks
+from earmark.readers.demo import write_wav
 
 WRITTEN = [
     ("WAV", s)
@@ -103,7 +103,7 @@ def test_problem_files_are_listed(tmp_path):
     }
     assert not dataset.split(dataset.train.loc[["a/silent.wav"]], 32000).wave(0).normalised().any()
     assert all(
-        name in " ".join(findings.remarks(dataset)) for name in [*dataset.left_out, "silent.wav"]
+        name in " ".join(summary.remarks(dataset)) for name in [*dataset.left_out, "silent.wav"]
     )
 
 
@@ -136,7 +136,7 @@ def test_a_cache_that_will_not_fit_is_refused(tmp_path, monkeypatch):
     clips(tmp_path, "1.wav")
     monkeypatch.setattr(shutil, "disk_usage", lambda _: namedtuple("Disk", "free")(1000))
     with pytest.raises(EarmarkError, match="EARMARK_CACHE"):
-        survey(tmp_path, ["1.wav"], [16000])
+        scan_audio(tmp_path, ["1.wav"], [16000])
 
 
 def test_a_clip_past_the_limit_is_refused_under_a_memory_cap(tmp_path):
@@ -177,7 +177,7 @@ def damaged_files(folder):
 def test_all_that_decodes_is_kept_and_the_damage_is_listed(tmp_path):
     for name, content in damaged_files(tmp_path).items():
         (tmp_path / name).write_bytes(content)
-        (facts,) = survey(tmp_path, [name])
+        (facts,) = scan_audio(tmp_path, [name])
         assert facts["problem"].startswith("damaged") and 4.5 < facts["seconds"] < 6.3, name
         assert np.abs(np.fft.rfft(wave_of(tmp_path / name)[-16000:])).argmax() == 440, name
 
@@ -187,7 +187,7 @@ def test_all_that_decodes_is_kept_and_the_damage_is_listed(tmp_path):
 )
 def test_tags_after_the_samples_are_no_damage(tmp_path, tail):
     (tmp_path / "x.wav").write_bytes(saved(tmp_path / "x.wav", tone(440, 1)) + tail)
-    assert [(f["seconds"], f["problem"]) for f in survey(tmp_path, ["x.wav"])] == [(1, "")]
+    assert [(f["seconds"], f["problem"]) for f in scan_audio(tmp_path, ["x.wav"])] == [(1, "")]
 
 
 @pytest.mark.parametrize(

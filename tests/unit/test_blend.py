@@ -3,9 +3,9 @@ import pandas as pd
 import pytest
 from helpers import read, rows_of, tones
 
-from earmark.runtime.odds import probabilities
-from earmark.scoring import audit, blend, predictions
-from earmark.scoring.truth import Truth
+from earmark.evaluation import audit, blend, predictions
+from earmark.evaluation.truth import Truth
+from earmark.inference.logits import probabilities
 
 
 @pytest.fixture(scope="module")

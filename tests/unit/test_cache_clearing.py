@@ -1,8 +1,8 @@
 import pytest
 from helpers import read, tones
 
-from earmark.commands.disk_usage import show
-from earmark.data.published import locate
+from earmark.commands.cache import show
+from earmark.readers.published import locate
 from earmark.system.files import cache_path, write_text
 
 ID = "0123456789abcdef01234567"

@@ -7,9 +7,9 @@ from birdclef import CLASSES, NO_AUDIO
 from helpers import clips, read, rows_of, tones, write_rows
 
 from earmark.data.dataset import Dataset
-from earmark.data.findings import remarks
 from earmark.data.options import DataOptions
-from earmark.data.reading import read_layout
+from earmark.data.summary import remarks
+from earmark.readers.reading import read_layout
 
 
 @pytest.mark.parametrize(("year", "spare"), [(2023, 0), (2024, 4), (2025, 4), (2026, 2)])

@@ -10,16 +10,16 @@ from helpers import ROOT, beeps, read, tone, write_wav
 from earmark.data import decoded
 from earmark.data.event_windows import as_windows, described
 from earmark.data.options import DataOptions
-from earmark.data.reading import read_layout
-from earmark.runner.recipe import load_recipe
-from earmark.runner.suiting import kind_of, suited
-from earmark.runtime import decode, detection, frames
-from earmark.runtime.cards import Detector
-from earmark.scoring import frame_scores
-from earmark.scoring.event_fitting import Fitter
-from earmark.scoring.frame_scores import Track
+from earmark.evaluation import frame_scores
+from earmark.evaluation.event_fitting import Fitter
+from earmark.evaluation.frame_scores import Track
+from earmark.inference import decode, detection, frames
+from earmark.inference.cards import Detector
+from earmark.pipeline.recipe import load_recipe
+from earmark.pipeline.suiting import kind_of, suited
+from earmark.readers.reading import read_layout
 from earmark.training import scales
-from earmark.training.excerpts import Excerpts
+from earmark.training.event_sampler import Excerpts
 
 PLAIN = Detector(0.1, [0.5, 0.5], margin=0)
 

@@ -9,10 +9,10 @@ from http.server import HTTPServer, SimpleHTTPRequestHandler
 import pytest
 from helpers import clips, read, write_rows
 
-from earmark.data import published
+from earmark.backbones import weights
 from earmark.errors import EarmarkError
+from earmark.readers import published
 from earmark.system.downloads import download, unpack
-from earmark.trunks import weights
 
 
 class Picky(SimpleHTTPRequestHandler):

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 from helpers import earmark, tones, toy_recipe
 
-from earmark.runner.estimate import Estimate
-from earmark.runner.step import Step
+from earmark.pipeline.estimate import Estimate
+from earmark.pipeline.step import Step
 
 
 def folds(member):

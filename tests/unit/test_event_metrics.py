@@ -4,9 +4,9 @@ import pytest
 from helpers import earmark, write_rows
 from scipy.optimize import linear_sum_assignment
 
-from earmark.scoring.event_grading import grade_events
-from earmark.scoring.event_matching import count_matches
-from earmark.scoring.event_metrics import event_scores, matched
+from earmark.evaluation.event_grading import grade_events
+from earmark.evaluation.event_matching import count_matches
+from earmark.evaluation.event_metrics import event_scores, matched
 
 COLUMNS = ["fname", "start", "end", "label"]
 

@@ -4,19 +4,20 @@ import numpy as np
 import pytest
 from helpers import clips, read, tones, write_rows
 
-from earmark.data import findings, partition
-from earmark.data.reading import as_source
+from earmark.data import summary
+from earmark.data.folds import assign_folds, linked
 from earmark.errors import EarmarkError
 from earmark.experiment import Experiment
 from earmark.fold import Fold, validation_slice
-from earmark.store.cell_log import CellLog
+from earmark.readers.reading import as_source
+from earmark.training.cell_log import CellLog
 
 
 @pytest.mark.parametrize("seed", range(10))
 def test_folds_are_even_by_label_and_verification(seed):
     random = np.random.default_rng(seed)
     labels, verified = random.choice(4, 203, p=[0.7, 0.2, 0.08, 0.02]), random.random(203) < 0.4
-    folds = partition.assign_folds(np.eye(4)[labels], verified, range(203), 5)
+    folds = assign_folds(np.eye(4)[labels], verified, range(203), 5)
     for label in range(4):
         for rows in (labels == label, (labels == label) & verified):
             assert np.ptp(np.bincount(folds[rows], minlength=6)[1:]) <= 1
@@ -29,7 +30,7 @@ def test_groups_stay_together_and_several_labels_spread(seed):
         (random.random((500, 6)) < [0.5, 0.3, 0.2, 0.1, 0.05, 0.03]) * 1.0,
         random.integers(300, size=500),
     )
-    folds = partition.assign_folds(targets, np.ones(500, bool), groups, 5)
+    folds = assign_folds(targets, np.ones(500, bool), groups, 5)
     assert all(len(set(folds[groups == group])) == 1 for group in set(groups))
     shares = np.array([targets[folds == fold].sum(axis=0) for fold in range(1, 6)]) / targets.sum(
         axis=0
@@ -38,7 +39,7 @@ def test_groups_stay_together_and_several_labels_spread(seed):
 
 
 def test_groups_are_linked_through_either_key():
-    assert partition.linked(["a", "a", "", "", "b"], ["1", "2", "2", "3", "4"]).tolist() == [
+    assert linked(["a", "a", "", "", "b"], ["1", "2", "2", "3", "4"]).tolist() == [
         0,
         0,
         0,
@@ -60,7 +61,7 @@ def test_duplicates_are_reported_and_never_trained_on_when_held_out(tmp_path):
     ]
     write_rows(tmp_path / "train.csv", ("fname", "label", "fold"), *rows)
     given = read(tmp_path)
-    assert findings.duplicates(given)["concern"].tolist() == [
+    assert summary.duplicates(given)["concern"].tolist() == [
         "straddle folds, carry different labels, also in the test set"
     ]
     assert Fold(

@@ -7,13 +7,14 @@ import pandas as pd
 import pytest
 from helpers import clips, read, tone, write_rows
 
-from earmark.data import findings, groups, leaks, partition
-from earmark.data.candidates import candidates
+from earmark.data import group_search, groups, summary
 from earmark.data.dataset import Dataset
-from earmark.data.demo import write_wav
-from earmark.data.reading import as_source
+from earmark.data.folds import assign_folds
+from earmark.data.group_candidates import candidates
 from earmark.errors import EarmarkError
-from earmark.scoring.truth import Truth
+from earmark.evaluation.truth import Truth
+from earmark.readers.demo import write_wav
+from earmark.readers.reading import as_source
 
 WORDS = {"up": 400, "go_left": 900, "down": 2000}
 
@@ -53,8 +54,8 @@ def test_a_speaker_in_the_path_stays_in_one_fold(tmp_path, name):
     made = spoken(tmp_path, name)
     dataset = read(tmp_path, folds=5)
     assert dataset.classes == sorted(WORDS) and folds_of_speakers(dataset, made).max() == 1
-    assert "(6 groups)" in findings.summary(dataset)["folds"]
-    assert "data.columns.group=''" in " ".join(findings.remarks(dataset))
+    assert "(6 groups)" in summary.summary(dataset)["folds"]
+    assert "data.columns.group=''" in " ".join(summary.remarks(dataset))
     assert read(tmp_path, folds=5).fingerprint == dataset.fingerprint
     assert folds_of_speakers(read(tmp_path, folds=5, columns={"group": ""}), made).min() > 1
 
@@ -74,7 +75,7 @@ def test_an_unused_column_is_found_and_given_folds_are_kept(tmp_path):
     made = spoken(tmp_path, "{n}.wav")
     rows = [(path, word, n % 3, f"u{who}") for n, (path, (word, who)) in enumerate(made.items())]
     write_rows(tmp_path / "t.csv", ("fname", "label", "take", "uploader"), *rows)
-    folds = findings.summary(read(tmp_path, folds=5))["folds"]
+    folds = summary.summary(read(tmp_path, folds=5))["folds"]
     assert folds == "5, stratified by label, grouped by uploader (6 groups)"
     given = read(tmp_path, columns={"fold": "take"})
     assert given.train["fold"].to_dict() == {row[0]: row[2] for row in rows}
@@ -95,7 +96,7 @@ def test_a_take_a_serial_number_and_the_label_are_no_groups(tmp_path, monkeypatc
     spoken(tmp_path / "serial", "{word}/{word}_{n}.wav")
     monkeypatch.setattr(groups, "timbres", None)  # with no candidate, nothing is measured
     dataset = read(tmp_path / "serial")
-    assert dataset.train["source"].is_unique and not findings.remarks(dataset)
+    assert dataset.train["source"].is_unique and not summary.remarks(dataset)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -105,8 +106,10 @@ def test_values_that_mean_nothing_are_never_taken_for_groups(seed):
     classes = np.arange(count) % random.integers(2, 10)
     features = random.normal(size=(count, 30)) + 3 * random.normal(size=(10, 30))[classes]
     values = {str(k): pd.Series(random.integers(k, size=count).astype(str)) for k in (2, 5, 40)}
-    found = leaks.find_leaks(values, classes, np.arange(count), lambda rows: features[rows], 5)
-    assert found == leaks.Leaks()
+    found = group_search.find_leaks(
+        values, classes, np.arange(count), lambda rows: features[rows], 5
+    )
+    assert found == group_search.Leaks()
 
 
 def test_pieces_are_found_in_a_sample_of_a_large_set():
@@ -121,9 +124,9 @@ def test_pieces_are_found_in_a_sample_of_a_large_set():
         return features[rows]
 
     possible = candidates(table, pd.DataFrame())
-    found = leaks.find_leaks(possible, recording % 200, np.arange(20_000), timbres, 5)
+    found = group_search.find_leaks(possible, recording % 200, np.arange(20_000), timbres, 5)
     assert [likeness.name for likeness in found.grouping] == ["part 1 of the file name"]
-    assert len(measured) <= leaks.SAMPLE
+    assert len(measured) <= group_search.SAMPLE
 
 
 def labelled(folder, header, rows):
@@ -154,7 +157,7 @@ def test_a_class_in_one_group_is_named_and_not_scored(tmp_path, given):
     dataset = read(folder, columns={} if given else {"fold": ""})
     assert dataset.learnable.tolist() == ["0.wav", "1.wav", "2.wav", "3.wav"]
     assert dataset.unscorable == ["rain"]
-    assert any("can't be scored" in line and "rain" in line for line in findings.remarks(dataset))
+    assert any("can't be scored" in line and "rain" in line for line in summary.remarks(dataset))
 
 
 @pytest.mark.parametrize(("sound", "copies"), [(np.zeros(800), 2), (tone(1000), 6)])
@@ -162,7 +165,7 @@ def test_silence_and_placeholders_join_no_speakers(tmp_path, sound, copies):
     labelled(tmp_path, "label speaker_id", [(c, f"s{n}") for c in "abc" for n in range(6)])
     for n in range(copies):
         write_wav(tmp_path / f"{n}.wav", sound, 16000)
-    folds = findings.summary(read(tmp_path, folds=5))["folds"]
+    folds = summary.summary(read(tmp_path, folds=5))["folds"]
     assert folds == "5, stratified by label, grouped by speaker_id (6 groups)"
 
 
@@ -173,7 +176,7 @@ def test_every_fold_has_clips_and_every_class_is_spread(seed):
     group = np.repeat(np.arange(len(sizes)), sizes)
     label = random.integers(3, size=len(sizes))[group]
     verified = random.random(len(group)) < random.choice([0.5, 1])
-    folds = partition.assign_folds(np.eye(3)[label], verified, group, 5)
+    folds = assign_folds(np.eye(3)[label], verified, group, 5)
     assert set(folds) == {1, 2, 3, 4, 5}
     assert all(len(set(folds[group == g])) == 1 for g in set(group))
     assert all(len(set(folds[label == c])) > 1 for c in set(label) if np.ptp(group[label == c]))

@@ -5,11 +5,11 @@ import pytest
 from helpers import ROOT
 from packaging.requirements import Requirement
 
-from earmark.runner import gpu_check
-from earmark.runner.pools import LocalPool, share_out
-from earmark.runner.step import Step
-from earmark.store.provenance import provenance
+from earmark.pipeline import gpu_check
+from earmark.pipeline.pools import LocalPool, share_out
+from earmark.pipeline.step import Step
 from earmark.system import hardware
+from earmark.training.provenance import provenance
 
 
 def test_jobs_follow_cores_memory_and_gpus():

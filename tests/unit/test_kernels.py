@@ -6,9 +6,9 @@ from contextlib import closing
 import nbformat
 import pytest
 
-from earmark.runner import preload
-from earmark.runner.heartbeat import heartbeat
-from earmark.runner.step import Step
+from earmark.pipeline import preload
+from earmark.pipeline.heartbeat import heartbeat
+from earmark.pipeline.step import Step
 
 
 @pytest.fixture(scope="module")
@@ -25,9 +25,9 @@ def printed(server, folder, before, *cells):
     (folder / "notebooks").mkdir()
     step = Step("n", folder / "n.ipynb", {"fold": 3, "band": (4, 9)}, "", folder, folder)
     with closing(server.fork()) as worker, heartbeat(folder) as run:
-        worker.call("builtins:exec", f"from earmark.runner import preload\n{before}", {})
+        worker.call("builtins:exec", f"from earmark.pipeline import preload\n{before}", {})
         text, failure = worker.call(
-            "earmark.runner.headless:run_notebook", step, preload.kernel_environment(), run
+            "earmark.pipeline.headless:run_notebook", step, preload.kernel_environment(), run
         )
     assert failure is None
     return "".join(json.loads(text)["cells"][-1]["outputs"][0]["text"]).strip()

@@ -6,8 +6,8 @@ import shutil
 import pytest
 from helpers import ROOT
 
-from earmark.runner import keys
-from earmark.runner.notebook_file import NotebookFile
+from earmark.pipeline import keys
+from earmark.pipeline.notebook_file import NotebookFile
 from earmark.system.files import write_text
 
 
@@ -15,16 +15,18 @@ def notebook(folder, code, display="1"):
     return NotebookFile(folder / "notebooks/n.ipynb", [(code, []), (display, ["display"])], {})
 
 
-def key(folder, code, **more):
+def column_key(folder, code, **more):
     return keys.training_key(notebook(folder, code, **more), folder / "out")
 
 
 def test_only_training_code_is_in_a_trainings_key(tmp_path):
-    plain = key(tmp_path, "x = 1")
-    assert plain == key(tmp_path, "x = 1  # why") == key(tmp_path, "x = 1", display="2")
-    assert plain == key(tmp_path, "from earmark.display import page\nx = 1")
-    assert plain != key(tmp_path, "x = 2")
-    assert key(tmp_path, "%time x = 1\n# why") == key(tmp_path, "%time x = 1")
+    plain = column_key(tmp_path, "x = 1")
+    assert (
+        plain == column_key(tmp_path, "x = 1  # why") == column_key(tmp_path, "x = 1", display="2")
+    )
+    assert plain == column_key(tmp_path, "from earmark.plots import page\nx = 1")
+    assert plain != column_key(tmp_path, "x = 2")
+    assert column_key(tmp_path, "%time x = 1\n# why") == column_key(tmp_path, "%time x = 1")
 
 
 @pytest.mark.parametrize(
@@ -67,7 +69,7 @@ def test_a_users_own_code_is_in_the_key(tmp_path, monkeypatch, code, edited, oth
     found = []
     for text in ("x = 1", "x = 1  # why", "x = 2"):
         write_text(tmp_path / edited, text)
-        found.append(key(tmp_path, code))
+        found.append(column_key(tmp_path, code))
     assert found[0] == found[1] != found[2]
 
 
@@ -90,13 +92,13 @@ def package(tmp_path_factory):
     ("modules", "retrains"),
     [
         ("training/batches.py", True),
-        ("runtime/decode.py", True),
-        ("data/split.py", True),
+        ("inference/decode.py", True),
+        ("data/clips.py", True),
         ("fold.py", True),
-        ("data/ingest/*.py", False),
-        ("data/reading.py", False),
-        ("display/*.py", False),
-        ("runner/**/*.py", False),
+        ("readers/*.py", False),
+        ("readers/reading.py", False),
+        ("plots/*.py", False),
+        ("pipeline/**/*.py", False),
         ("commands/*.py", False),
         ("system/downloads.py", False),
     ],
@@ -116,8 +118,8 @@ def test_earmarks_messages_are_not_in_the_key(tmp_path, monkeypatch):
 
     def after(limit, words):
         text = f"if x > {limit}:\n    print('{words}')\n    raise Error(f'{words} {{x}}')"
-        write_text(tmp_path / "data/synth.py", text)
-        return key(tmp_path, "from earmark.data import synth")
+        write_text(tmp_path / "readers/synth.py", text)
+        return column_key(tmp_path, "from earmark.readers import synth")
 
     assert after(1, "Old") == after(1, "New") != after(2, "New")
 

@@ -7,8 +7,8 @@ from helpers import ROOT
 
 PACKAGE = ROOT / "lib/earmark"
 LAYERS = [
-    *("commands", "runner", "migration", "display", "training", "trunks", "scoring", "store"),
-    *("data", "runtime", "system", "parameters", "errors"),
+    *("commands", "pipeline", "migration", "plots", "training", "backbones", "evaluation"),
+    *("readers", "data", "inference", "system", "parameters", "errors"),
 ]
 
 
@@ -26,7 +26,7 @@ def imported_parts(path):
 @pytest.mark.parametrize("layer", LAYERS)
 def test_a_layer_imports_only_from_below(layer):
     allowed = LAYERS[LAYERS.index(layer) :]
-    if layer in ("commands", "runner", "migration"):  # these may use what notebooks begin with
+    if layer in ("commands", "pipeline", "migration"):  # these may use what notebooks begin with
         allowed += [path.stem for path in PACKAGE.glob("*.py") if path.stem != "cli"]
     unlisted = {path.name for path in PACKAGE.iterdir() if path.is_dir()} - set(LAYERS)
     upward = [

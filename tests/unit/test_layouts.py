@@ -3,10 +3,10 @@ import pandas as pd
 import pytest
 from helpers import clips, read, write_rows
 
-from earmark.data import partition, reading
 from earmark.data.dataset import Dataset
-from earmark.data.ingest import folder
+from earmark.data.folds import assign_folds
 from earmark.errors import EarmarkError
+from earmark.readers import folder, reading
 
 NAMES, LABELS = ["1.wav", "2.wav", "3.wav", "4.wav"], ["a", "b", "a", "b"]
 
@@ -222,9 +222,7 @@ def test_the_clip_table_survives_saving(tmp_path):
 def test_the_competitions_table_splits_evenly(real):
     rows = pd.read_csv(real("EARMARK_TEST_DATA", "fsdkaggle2018-tables/train.csv"))
     targets = pd.get_dummies(rows["label"]).to_numpy(np.float32)
-    folds = partition.assign_folds(
-        targets, rows["manually_verified"].to_numpy(bool), rows["fname"], 5
-    )
+    folds = assign_folds(targets, rows["manually_verified"].to_numpy(bool), rows["fname"], 5)
     counts = pd.crosstab(rows["label"], folds)
     assert counts.shape == (41, 5) and np.ptp(counts.to_numpy(), axis=1).max() <= 1
 

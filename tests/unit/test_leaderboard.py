@@ -12,10 +12,10 @@ from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 from earmark.commands.compare import score_differences
+from earmark.data.out_folder import PROVENANCE, fold_folder
 from earmark.errors import EarmarkError
-from earmark.scoring import leaderboard, metrics, predictions
-from earmark.scoring.members import gather
-from earmark.store.out import PROVENANCE, fold_folder
+from earmark.evaluation import leaderboard, predictions, scores
+from earmark.evaluation.members import gather
 from earmark.system.files import write_json
 
 
@@ -74,16 +74,16 @@ def test_the_constant_guess_is_scikit_learns_dummy(even):
     dummy = cross_val_predict(
         DummyClassifier(), folds[:, None], labels, cv=PredefinedSplit(folds), method="predict_proba"
     )
-    found = metrics.constant_scores(dataset, dataset.train.index)
+    found = scores.constant_scores(dataset, dataset.train.index)
     assert found["log_loss"] == pytest.approx(sk.log_loss(labels, dummy))
     assert found["accuracy"] == pytest.approx((labels == "a").mean())
     assert (found["roc_auc"], found["balanced_accuracy"]) == pytest.approx((1 / 2, 1 / 3))
-    checkpoint = metrics.headline_score(dataset, dataset.targets(dataset.train["label"]), dummy)
+    checkpoint = scores.headline_score(dataset, dataset.targets(dataset.train["label"]), dummy)
     assert checkpoint == pytest.approx(-found["log_loss"])
 
 
 def test_ties_do_not_handicap_the_constant_guess(even):
-    found = metrics.constant_scores(replace(even, multilabel=True), even.train.index)
+    found = scores.constant_scores(replace(even, multilabel=True), even.train.index)
     assert found["lwlrap"] == pytest.approx((1 + 1 / 2 + 1 / 3) / 3)
 
 

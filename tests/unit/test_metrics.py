@@ -5,8 +5,8 @@ from scipy.stats import binomtest
 from sklearn import metrics as sk
 
 from earmark.errors import EarmarkError
-from earmark.scoring.formulas import METRICS, metric_name, score
-from earmark.scoring.truth import Truth
+from earmark.evaluation.metrics import METRICS, metric_name, score
+from earmark.evaluation.truth import Truth
 
 
 def truth_of(targets, metric="map3", multilabel=False, sources=None):

@@ -8,7 +8,7 @@ import psutil
 import pytest
 from helpers import until
 
-from earmark.runner import preload
+from earmark.pipeline import preload
 from earmark.system import processes
 from earmark.system.forkserver import ForkServer, WorkerDiedError
 from earmark.system.processes import spread

@@ -7,8 +7,8 @@ from papermill.translators import PythonTranslator
 from pydantic_core import to_jsonable_python
 
 from earmark.errors import EarmarkError
-from earmark.runner.notebook_file import read_notebook
-from earmark.runner.recipe import load_recipe
+from earmark.pipeline.notebook_file import read_notebook
+from earmark.pipeline.recipe import load_recipe
 
 SHIPPED = sorted(path.stem for path in (ROOT / "params").glob("*.yaml"))
 

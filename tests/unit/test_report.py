@@ -5,12 +5,12 @@ from bs4 import BeautifulSoup
 from helpers import read, tones
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_output
 
-from earmark.display import page
-from earmark.runner.plan import Plan
-from earmark.runner.report import doubtful, pages
-from earmark.runner.report.index import write_report
-from earmark.runner.step import Step
-from earmark.scoring import audit
+from earmark.evaluation import audit
+from earmark.pipeline.plan import Plan
+from earmark.pipeline.report import doubtful, pages
+from earmark.pipeline.report.index import write_report
+from earmark.pipeline.step import Step
+from earmark.plots import page
 from earmark.system.files import write_json
 
 SVG = '<svg xmlns="http://www.w3.org/2000/svg"/>'

@@ -6,7 +6,7 @@ import pytest
 from helpers import clips, read, write_rows
 
 from earmark.commands.check import check
-from earmark.data import findings
+from earmark.data import summary
 from earmark.errors import EarmarkError
 
 NAMES = [f"{n}.wav" for n in range(4)]
@@ -148,9 +148,9 @@ def test_files_that_are_passed_over_or_damaged_are_listed(tmp_path):
     for name in ("b/5.wac", "b/cover.jpg", "README", ".DS_Store"):
         (tmp_path / name).write_bytes(b"\0")
     dataset = read(tmp_path)
-    assert [line[-12:] for line in findings.remarks(dataset)] == ["(1): b/5.wac"]
+    assert [line[-12:] for line in summary.remarks(dataset)] == ["(1): b/5.wac"]
     damaged = replace(dataset, clips=dataset.clips.assign(problem=["damaged: cut", "", "", ""]))
-    assert findings.problem_files(damaged).to_numpy().tolist() == [
+    assert summary.problem_files(damaged).to_numpy().tolist() == [
         ["a/1.wav", "train", "damaged: cut", "kept"]
     ]
 

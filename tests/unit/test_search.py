@@ -12,13 +12,13 @@ from helpers import earmark, read, rows_of, tones
 from tone_model import RATE, record, tone_model
 
 import earmark as library
-from earmark.data.ingest.event_tables import read_events
-from earmark.runtime import journal
+from earmark.inference import journal
+from earmark.readers.event_tables import read_events
 
 EVENTS = [("=a.wav", 2, 4, "low"), ("=a.wav", 6, 10, "high"), ("site/c.wav", 0, 2, "mid")]
 KILLED = """import os, sys
 from earmark.commands.predict import predict
-from earmark.runtime import search
+from earmark.inference import search
 
 find_events = search.find_events
 def dying(ensemble, path, *others, **settings):

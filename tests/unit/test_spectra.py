@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 from helpers import read, tone
 
-from earmark.data.demo import write_wav
 from earmark.data.spectra import class_spectra, share_between
+from earmark.readers.demo import write_wav
 
 PITCHES = {"bat": (110_000, 384_000), "heart": (50, 4000), "whistle": (1000, 44_100)}
 

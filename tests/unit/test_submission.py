@@ -6,11 +6,11 @@ from helpers import earmark, read, tones, write_rows
 from sklearn import metrics as sk
 
 from earmark.errors import EarmarkError
-from earmark.runtime.shapes import positive_class
-from earmark.scoring import predictions
-from earmark.scoring.competition import headline_metric
-from earmark.scoring.grading import grade
-from earmark.scoring.submission import submission, write_submission
+from earmark.evaluation import predictions
+from earmark.evaluation.competition import headline_metric
+from earmark.evaluation.grading import grade
+from earmark.evaluation.submission import submission, write_submission
+from earmark.inference.submission_format import positive_class
 
 
 def score_file(*arguments):

@@ -9,12 +9,12 @@ from tone_model import CLASSES, record, tone_model
 
 from earmark.commands.predict import predict
 from earmark.errors import EarmarkError
-from earmark.runtime import decode
-from earmark.runtime.window_rows import window_ends
-from earmark.scoring import predictions
-from earmark.scoring.competition import headline_metric
-from earmark.scoring.grading import grade
-from earmark.scoring.submission import submission
+from earmark.evaluation import predictions
+from earmark.evaluation.competition import headline_metric
+from earmark.evaluation.grading import grade
+from earmark.evaluation.submission import submission
+from earmark.inference import decode
+from earmark.inference.submission_format import window_ends
 
 
 def submit(folder, *sample, **model):

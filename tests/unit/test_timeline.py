@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from earmark.errors import EarmarkError
-from earmark.runtime import results, timeline
+from earmark.inference import output_files, timeline
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -30,7 +30,7 @@ def example():
 
 def test_silent_and_unsure_windows_get_no_label_and_a_loud_one_erases_none():
     assert example().labels == ["a", "a", "", "", "c"]
-    assert results.audacity_track(example()) == b"0.000\t2.000\ta\n4.000\t5.000\tc\n"
+    assert output_files.audacity_track(example()) == b"0.000\t2.000\ta\n4.000\t5.000\tc\n"
 
 
 @pytest.mark.parametrize(
@@ -47,20 +47,22 @@ def test_silent_and_unsure_windows_get_no_label_and_a_loud_one_erases_none():
 def test_only_an_earlier_output_is_replaced(tmp_path, content):
     (tmp_path / "f").write_text(content)
     with pytest.raises(EarmarkError, match="not an earlier output"):
-        results.require_replaceable(tmp_path / "f", "scores", "timeline", "track")
+        output_files.require_replaceable(tmp_path / "f", "scores", "timeline", "track")
 
 
 def test_earlier_outputs_are_rewritten_and_those_with_labels_are_kept(tmp_path):
     rows = {"1.wav": np.array([0.1234567, 0.8765433]), "bad.wav": np.full(2, np.nan)}
     for kind, content in {
-        "scores": results.scores_csv(["a", "b"], rows),
-        "timeline": results.timelines_csv(list("abc"), {"1.wav": example()}),
-        "track": results.audacity_track(example()),
+        "scores": output_files.scores_csv(["a", "b"], rows),
+        "timeline": output_files.timelines_csv(list("abc"), {"1.wav": example()}),
+        "track": output_files.audacity_track(example()),
     }.items():
         assert (
-            results.save(tmp_path / kind, content) is results.save(tmp_path / kind, content) is None
+            output_files.save(tmp_path / kind, content)
+            is output_files.save(tmp_path / kind, content)
+            is None
         )
-        results.require_replaceable(tmp_path / kind, kind)
-        kept = results.save(tmp_path / kind, b"new")
+        output_files.require_replaceable(tmp_path / kind, kind)
+        kept = output_files.save(tmp_path / kind, b"new")
         assert kept is None if kind == "scores" else kept.read_bytes() == content
-    assert results.scores_csv(["a", "b"], rows).endswith(b"\nbad.wav,,\n")
+    assert output_files.scores_csv(["a", "b"], rows).endswith(b"\nbad.wav,,\n")

@@ -9,9 +9,9 @@ from sklearn.linear_model import Ridge as SkRidge
 
 from earmark.data.mel import Mel, fourier_kernel, hann
 from earmark.errors import EarmarkError
-from earmark.runtime import windows
-from earmark.runtime.waves import Wave
-from earmark.training import augment, heads, loop, ridge, vetting
+from earmark.inference import windows
+from earmark.inference.waves import Wave
+from earmark.training import augment, heads, label_noise, loop, ridge
 from earmark.training.batches import Batch, draw_rows, loud_crop, random_crop
 from earmark.training.schedule import Schedule, steps_for
 
@@ -193,7 +193,7 @@ def test_relatives_do_not_flatter_the_left_out_score(monkeypatch, most_exact):
 def test_the_logistic_head_is_scikit_learns(split):
     x = (split.targets @ np.eye(3, 8) + np.random.default_rng(0).normal(size=(120, 8))).astype("f")
     ours = heads.logistic_head(x, split, 0.1).linear(x)
-    scaled = ridge.Ridge(x, split.sources).standardised
+    scaled = ridge.Ridge(x, split.groups).standardised
     theirs = (
         LogisticRegression(C=10).fit(scaled, split.targets.argmax(axis=1)).predict_proba(scaled)
     )
@@ -217,12 +217,14 @@ def test_vetting_mends_wrong_labels_and_spares_verified_ones(split, verified, sh
     for row in [0, *range(verified, len(split), 5)]:
         given[row] = np.roll(split.targets[row], shifts[row % len(shifts)])
     trusted = np.arange(len(split)) < verified
-    vetted = vetting.vet(replace(split, targets=given, verified=trusted)).targets
+    vetted = label_noise.vet_labels(replace(split, targets=given, verified=trusted)).targets
     assert (vetted[trusted] == given[trusted]).all()
     assert (vetted.argmax(axis=1) == split.targets.argmax(axis=1))[~trusted].mean() > 0.95
 
 
 def test_vetting_leaves_labels_alone_when_the_sound_says_nothing(split):
     noise = np.random.default_rng(0).normal(size=(len(split), 50))
-    vetted = vetting.vet(replace(split, verified=np.zeros(len(split), bool)), lambda _: noise)
+    vetted = label_noise.vet_labels(
+        replace(split, verified=np.zeros(len(split), bool)), lambda _: noise
+    )
     assert (vetted.targets.argmax(axis=1) == split.targets.argmax(axis=1)).mean() > 0.95

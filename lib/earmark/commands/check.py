@@ -5,12 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from earmark.data.dataset import is_clip_table
-from earmark.data.findings import remarks, summary
-from earmark.data.reading import read_dataset, read_layout
+from earmark.data.summary import remarks, summary
 from earmark.errors import EarmarkError, printable
-from earmark.runner.progress import decoding_bar
-from earmark.runner.recipe import data_settings
-from earmark.runtime.listing import is_experiment
+from earmark.inference.listing import is_experiment
+from earmark.pipeline.progress import decoding_bar
+from earmark.pipeline.recipe import data_settings
+from earmark.readers.reading import read_dataset, read_layout
 from earmark.system.terminal import console, print_facts
 
 

@@ -6,16 +6,16 @@ from typing import Any
 import pandas as pd
 
 from earmark.data.dataset import Dataset
+from earmark.data.out_folder import RECIPE
 from earmark.errors import EarmarkError
-from earmark.runner.recipe import read_yaml
-from earmark.scoring import predictions
-from earmark.scoring.event_board import gain, read_events, summary
-from earmark.scoring.event_fitting import scored_truth
-from earmark.scoring.leaderboard import CONSTANT
-from earmark.scoring.metrics import constant_guess
-from earmark.scoring.truth import Truth, learnable_rows
-from earmark.scoring.verdict import warnings
-from earmark.store.out import RECIPE
+from earmark.evaluation import predictions
+from earmark.evaluation.event_board import gain, read_events, summary
+from earmark.evaluation.event_fitting import scored_truth
+from earmark.evaluation.leaderboard import CONSTANT
+from earmark.evaluation.scores import constant_guess
+from earmark.evaluation.truth import Truth, learnable_rows
+from earmark.evaluation.verdict import warnings
+from earmark.pipeline.recipe import read_yaml
 from earmark.system.files import read_json
 from earmark.system.terminal import console, print_table
 

@@ -8,18 +8,24 @@ from dataclasses import replace
 from importlib import metadata
 from pathlib import Path
 
-from earmark.commands.pace import pace
+from earmark.commands.timing import pace
 from earmark.commands.wheels import fetch
-from earmark.errors import EarmarkError, printable, some
-from earmark.runner.finished import finished_card
-from earmark.runtime.cards import CARD, Card
-from earmark.runtime.listing import EXPERIMENT_MARKER
-from earmark.runtime.progress import warn
+from earmark.errors import EarmarkError, format_list, printable
+from earmark.inference.cards import CARD, Card
+from earmark.inference.listing import EXPERIMENT_MARKER
+from earmark.inference.progress import warn
+from earmark.pipeline.finished import finished_card
 from earmark.system.files import atomic_write, file_digest, read_json, write_json
 from earmark.system.shipped import PACKAGE, find
 
 MANIFEST = ".exported.json"
-SOURCES = ("errors.py", "runtime/*.py", "runtime/*.html", "system/files.py")
+SOURCES = (
+    "errors.py",
+    "inference/*.py",
+    "inference/*.html",
+    "system/files.py",
+    "system/written.py",
+)
 PACKAGES = ("numpy", "onnxruntime", "av", "soxr")
 PACKAGE_TEXT = '"""The part of Earmark that an exported model runs on."""\n'
 Files = dict[Path, Path | str]  # each place, and the file or text that goes there
@@ -27,7 +33,7 @@ SCRIPT = '''"""Tag audio with the model in this folder: python predict.py --help
 
 from pathlib import Path
 
-from earmark.runtime.command import main  # the copy beside this file
+from earmark.inference.command import main  # the copy beside this file
 
 main(Path(__file__).resolve().parent)
 '''
@@ -150,7 +156,7 @@ def _require_free(folder: Path, files: Files, ours: set[Path]) -> None:
     if theirs := sorted(path.relative_to(folder) for path in there if not is_same(path)):
         raise EarmarkError(
             f"{folder} has files that an export would replace, and that are not an earlier "
-            f"export's as it left them: {some(theirs, 5)}. Choose another folder."
+            f"export's as it left them: {format_list(theirs, 5)}. Choose another folder."
         )
 
 

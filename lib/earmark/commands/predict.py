@@ -3,28 +3,28 @@
 import argparse
 
 from earmark.errors import EarmarkError
-from earmark.runtime import arguments
+from earmark.inference import arguments
 
 
 def predict(words: list[str]) -> None:
     given = _parse(words)  # before the imports, so that --help is instant
-    from earmark.runner.finished import finished_card
-    from earmark.runtime import command, results
-    from earmark.runtime.ensemble import Ensemble
+    from earmark.inference import command, output_files
+    from earmark.inference.ensemble import Ensemble
+    from earmark.pipeline.finished import finished_card
     from earmark.system import hardware
 
     if plot := given.plot:
         if len(given.audio) > 1 or given.audio[0].is_dir():
             raise EarmarkError("--plot takes one recording at a time.")
-        results.require_replaceable(plot, "plot")
+        output_files.require_replaceable(plot, "plot")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise EarmarkError("--plot takes a file that ends in .png, .svg or .pdf.")
     hardware.reuse_buffers()
     card, threads = finished_card(given.out, given.member), given.threads or hardware.threads()
     timelines = command.run(Ensemble(card, threads=threads, trust_code=given.trust_code), given)
     if plot:
-        from earmark.display import page
-        from earmark.display.over_time import timeline_figure
+        from earmark.plots import page
+        from earmark.plots.over_time import timeline_figure
 
         ((name, timeline),) = timelines.items()
         drawn = timeline_figure(timeline, card.classes, name)

@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from earmark.data.ingest.event_tables import holds_events
 from earmark.errors import EarmarkError
-from earmark.scoring.event_grading import grade_events
-from earmark.scoring.grading import grade
+from earmark.evaluation.event_grading import grade_events
+from earmark.evaluation.grading import grade
+from earmark.readers.event_tables import holds_events
 from earmark.system.terminal import print_table
 
 

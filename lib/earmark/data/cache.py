@@ -56,7 +56,7 @@ def load(path: Path) -> Entry | None:
         with path.open("rb") as file:
             raw = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
         crc, dtype, rows, columns, scale = HEADER.unpack_from(raw)
-    except (FileNotFoundError, ValueError, struct.error):
+    except FileNotFoundError, ValueError, struct.error:
         return None
     if (path, len(raw)) not in _checked:
         if zlib.crc32(memoryview(raw)[4:]) != crc:

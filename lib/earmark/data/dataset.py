@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from earmark.data import labels
-from earmark.data.split import Split
+from earmark.data.clips import Clips
 from earmark.errors import EarmarkError
-from earmark.runtime.listing import EXPERIMENT_MARKER
+from earmark.inference.listing import EXPERIMENT_MARKER
 from earmark.system.files import digest, read_json, write_json, write_text
 
 FORMAT = 2
@@ -164,13 +164,13 @@ class Dataset:
     def targets(self, cells: pd.Series) -> np.ndarray:
         return labels.to_targets(cells.tolist(), self.classes, multilabel=self.multilabel)
 
-    def split(self, rows: pd.DataFrame, rate: int) -> Split:
+    def split(self, rows: pd.DataFrame, rate: int) -> Clips:
         """These rows of the clip table, with their audio at `rate`. Test labels are withheld."""
-        return Split(
+        return Clips(
             names=rows["fname"].to_numpy(object),
             paths=np.array([f"{self.root}/{path}" for path in rows["path"].tolist()], object),
             audio_ids=rows["audio_id"].to_numpy(object),
-            sources=rows["source"].to_numpy(),
+            groups=rows["source"].to_numpy(),
             targets=self.targets(rows["label"].where(rows["split"] == "train", "")),
             verified=rows["verified"].to_numpy(bool),
             rate=rate,
@@ -194,7 +194,7 @@ class Dataset:
             write_text(out / ANNOTATIONS, self.events.to_csv(index=False, lineterminator="\n"))
 
     @classmethod
-    def load(cls, out: Path) -> "Dataset":
+    def load(cls, out: Path) -> Dataset:
         facts = read_json(out / EXPERIMENT_MARKER)
         if not facts:
             why = f"it has no {EXPERIMENT_MARKER}" if out.exists() else "there is no such folder"

@@ -11,8 +11,8 @@ import xxhash
 
 from earmark.data import cache
 from earmark.errors import EarmarkError
-from earmark.runtime import decode, waves
-from earmark.runtime.waves import Wave
+from earmark.inference import decode, waves
+from earmark.inference.waves import Wave
 from earmark.system.files import cache_folder, code_digest
 
 DECODER = code_digest(__file__, str(decode.__file__), str(waves.__file__))

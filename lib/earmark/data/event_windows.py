@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from earmark.data.clips import Clips
 from earmark.data.dataset import Dataset
-from earmark.data.split import Split
-from earmark.runtime.ensemble import STEPS_IN_SPAN
+from earmark.inference.ensemble import STEPS_IN_SPAN
 
 SHORTEST_SPAN, LONGEST_SPAN = 1.0, 8.0  # seconds
 MOST_WINDOWS = 2000  # with events, and as many without
@@ -21,10 +21,10 @@ def span_for(events: pd.DataFrame) -> float:
     return float(2 ** np.floor(np.log2(usual)))
 
 
-def described(dataset: Dataset, recordings: Split) -> pd.DataFrame:
+def described(dataset: Dataset, recordings: Clips) -> pd.DataFrame:
     """Their `seconds`, `rate` and `annotated`. A pseudo-labelled clip has only clip labels."""
     facts = dataset.train.reindex(recordings.names)[["seconds", "rate", "annotated", "source"]]
-    added = facts.pop("source").to_numpy() != recordings.sources
+    added = facts.pop("source").to_numpy() != recordings.groups
     spans = {row: recordings.span(row) for row in np.flatnonzero(added).tolist()}
     facts.loc[added, "seconds"] = [
         span[1] - span[0] if span else len(recordings.wave(row)) / recordings.rate
@@ -33,7 +33,7 @@ def described(dataset: Dataset, recordings: Split) -> pd.DataFrame:
     return facts.assign(annotated=facts["annotated"].mask(added | (dataset.events is None), "clip"))
 
 
-def as_windows(dataset: Dataset, recordings: Split, span: float) -> Split:
+def as_windows(dataset: Dataset, recordings: Clips, span: float) -> Clips:
     """Windows that overlap by half, each labelled with the events at its middle.
 
     Of many, a random part is kept, which is mostly the same in every fold. A recording with clip

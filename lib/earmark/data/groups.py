@@ -5,15 +5,14 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from earmark.data import partition
-from earmark.data.candidates import candidates, known
 from earmark.data.dataset import Dataset
-from earmark.data.ingest.listings import USUAL_NAMES
-from earmark.data.ingest.tables import key
-from earmark.data.leaks import Leaks, Likeness, find_leaks
-from earmark.data.options import DataOptions
+from earmark.data.folds import group_numbers, linked
+from earmark.data.group_candidates import candidates, known
+from earmark.data.group_search import Leaks, Likeness, find_leaks
+from earmark.data.options import GROUP_COLUMNS, DataOptions
 from earmark.data.timbre import timbres
-from earmark.errors import some
+from earmark.errors import format_list
+from earmark.inference.text import column_key
 
 TIMBRE_RATE = 16000
 PLACEHOLDER_GROUPS = 3  # audio that is identical in this many groups came from none of them
@@ -42,9 +41,7 @@ def recordings(clips: pd.DataFrame) -> pd.Series:
 def _numbered(dataset: Dataset) -> Dataset:
     clips = dataset.clips.assign(source=0)
     for _, part in clips.groupby("split"):
-        clips.loc[part.index, "source"] = partition.linked(
-            part["group"], recordings(part), part["path"]
-        )
+        clips.loc[part.index, "source"] = linked(part["group"], recordings(part), part["path"])
     return replace(dataset, clips=clips)
 
 
@@ -63,22 +60,22 @@ def _noted(dataset: Dataset, *notes: str) -> Dataset:
 
 def _with_usable_column(dataset: Dataset) -> Dataset:
     """Grouped by the first column with a group's name that can tell folds apart, if any."""
-    headers = {key(header): header for header in dataset.extras}
+    headers = {column_key(header): header for header in dataset.extras}
     columns = {dataset.grouped_by: dataset.clips["group"]} if dataset.grouped_by else {}
-    for header in filter(None, (headers.get(key(name)) for name in USUAL_NAMES["group"])):
+    for header in filter(None, (headers.get(column_key(name)) for name in GROUP_COLUMNS)):
         columns[header] = dataset.column(header)
     training, notes = dataset.clips["split"] == "train", []
     unshared: dict[str, pd.Series] = {}  # these join no clips here, but may match a corpus's
     for header, values in columns.items():
-        groups = partition.group_numbers(values[training])
+        groups = group_numbers(values[training])
         count = len(set(groups))
         spread = pd.Series(groups).groupby(dataset.train["label"].to_numpy()).nunique()
-        vague = key(header) in ("group", "groupid")
+        vague = column_key(header) in ("group", "groupid")
         if count == 1:
             notes.append(f"All clips have one {header}: the scores may not hold for another.")
         elif vague and count <= len(spread) and (spread == 1).mean() > 0.5:
             notes.append(
-                f"The column {header} ({some(sorted(set(values) - {''}), 3)}) sorts whole classes "
+                f"The column {header} ({format_list(sorted(set(values) - {''}), 3)}) sorts whole classes "
                 "into kinds, so the folds ignore it. If it does name recordings or speakers, "
                 f"use --set data.columns.group={header}"
             )
@@ -106,7 +103,7 @@ def _with_found_groups(dataset: Dataset, folds: int) -> Dataset:
     )
 
     def describe(found: Likeness) -> str:
-        examples = some(sorted(set(possible[found.name]) - {""}), 3)
+        examples = format_list(sorted(set(possible[found.name]) - {""}), 3)
         return (
             f"Clips that share {_with_article(found.name, extras)} ({examples}) sound alike: "
             f"{found.same:.0%} of nearest neighbours do, against {found.chance:.0%} by chance."
@@ -140,7 +137,7 @@ def _joined(leaks: Leaks, possible: dict[str, pd.Series]) -> tuple[str, pd.Serie
     names = [found.name for found in leaks.grouping]
     values = possible[names[0]]
     if len(names) > 1:
-        numbers = partition.linked(*(possible[name] for name in names))
+        numbers = linked(*(possible[name] for name in names))
         named = pd.Series(np.char.mod("group %d", numbers), values.index)
         values = values.where(values != "", named).groupby(numbers).transform("first")
     return " and ".join(names), values

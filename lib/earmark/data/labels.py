@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 
-from earmark.errors import EarmarkError, some
-from earmark.runtime.text import FLOATED, SEPARATORS, identity, join, split, tidy
+from earmark.errors import EarmarkError, format_list
+from earmark.inference.text import FLOATED, SEPARATORS, join, normalise_label, split, tidy
 
 QUOTED = "'[^']*'|\"[^\"]*\""
 
@@ -40,8 +40,8 @@ def find_separator(cells: Iterable[str], *, plural: bool, multilabel: bool | Non
         return mark
     if multilabel is not None or not joined:
         return (mark if joined else " ") if multilabel else None
-    uses = Counter(identity(part) for cell in joined for part in set(split(cell, mark)))
-    if plural or any(identity(cell) in uses for cell in distinct):
+    uses = Counter(normalise_label(part) for cell in joined for part in set(split(cell, mark)))
+    if plural or any(normalise_label(cell) in uses for cell in distinct):
         return mark
     if max(uses.values(), default=1) == 1:
         return None
@@ -55,7 +55,7 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
     """For each label, the commonest way that its class is written."""
     counts: dict[str, Counter[str]] = defaultdict(Counter)
     for label, count in Counter(labels).items():
-        counts[identity(label)][label] = count
+        counts[normalise_label(label)][label] = count
     usual: dict[str, str] = {}
     for ways in counts.values():
         *_, best = min((bool(FLOATED.match(way)), -count, way) for way, count in ways.items())
@@ -66,17 +66,17 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
 def respellings(usual: dict[str, str]) -> list[str]:
     """A remark on what `usual_spellings` merged, if anything."""
     merged = sorted(f"{odd!r} as {label!r}" for odd, label in usual.items() if odd != label)
-    return [f"Labels that differ only in how they are written are read: {some(merged)}"] * bool(
-        merged
-    )
+    return [
+        f"Labels that differ only in how they are written are read: {format_list(merged)}"
+    ] * bool(merged)
 
 
 def speller(known: Iterable[str]) -> Callable[[str], str]:
     """Writes a label as the first with its identity, among `known` and then those it is given."""
     first: dict[str, str] = {}
     for name in dict.fromkeys(known):
-        first.setdefault(identity(name), name)
-    return lambda label: first.setdefault(identity(label), tidy(label))
+        first.setdefault(normalise_label(name), name)
+    return lambda label: first.setdefault(normalise_label(label), tidy(label))
 
 
 def to_targets(cells: Iterable[str], classes: Sequence[str], *, multilabel: bool) -> np.ndarray:

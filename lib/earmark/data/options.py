@@ -4,6 +4,21 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+GROUP_COLUMNS = (
+    "freesound_id",
+    "src_file",
+    "fsID",
+    "group",
+    "group_id",
+    "source_id",
+    "source_file",
+    "recording_id",
+    "video_id",
+    "session_id",
+    "speaker_id",
+    "speaker",
+)
+
 
 class Settings(BaseModel):
     """A part of a recipe, in which an unknown key is an error."""

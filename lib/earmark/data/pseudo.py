@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from earmark.data.clips import Clips
 from earmark.data.dataset import Dataset
-from earmark.data.split import Split
-from earmark.data.survey import survey
+from earmark.data.scan_audio import scan_audio
 from earmark.errors import EarmarkError
 from earmark.system.files import write_text
 
@@ -29,7 +29,7 @@ def unlabelled_clips(
         paths = sorted(
             np.random.default_rng(0).permutation(dataset.unlabelled)[:most_files].tolist()
         )
-        facts = survey(dataset.root, paths, rates, level=dataset.level)
+        facts = scan_audio(dataset.root, paths, rates, level=dataset.level)
         rows, what = pd.DataFrame(facts).assign(path=paths, group=""), "unlabelled recordings"
     elif (dataset.test["audio_id"] != "").any():
         rows, what = dataset.test.drop_duplicates("path")[:most_files], "test recordings"
@@ -49,7 +49,7 @@ def unlabelled_clips(
     return pd.DataFrame(cuts, columns=PLACE), what
 
 
-def as_split(dataset: Dataset, rows: pd.DataFrame, rate: int) -> Split:
+def as_split(dataset: Dataset, rows: pd.DataFrame, rate: int) -> Clips:
     """Each recording is a source of its own. They count as verified, so nothing vets them."""
     names = rows["path"] + rows["start"].map(" at {:g} s".format, na_action="ignore").fillna("")
     sources = dataset.clips["source"].max() + 1 + pd.factorize(rows["audio_id"])[0]
@@ -65,7 +65,7 @@ def write_labels(path: Path, rows: pd.DataFrame, scores: np.ndarray, classes: li
     write_text(path, table.to_csv(index=False, lineterminator="\n"))
 
 
-def with_pseudo_labels(train: Split, dataset: Dataset, path: Path) -> Split:
+def with_pseudo_labels(train: Clips, dataset: Dataset, path: Path) -> Clips:
     """The training clips, and then those in the table, with their teachers' scores as targets."""
     blank = {2: [""], 3: [""]}
     table = pd.read_csv(

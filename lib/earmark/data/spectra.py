@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from earmark.data.dataset import Dataset
-from earmark.runtime.decode import UnreadableAudioError, blocks
-from earmark.runtime.waves import downmixed
-from earmark.runtime.windows import loud
+from earmark.inference.decode import UnreadableAudioError, blocks
+from earmark.inference.waves import downmixed
+from earmark.inference.windows import loud
 
 LOWEST, HIGHEST = 20, 192_000  # hertz
 BANDS_PER_OCTAVE = 6

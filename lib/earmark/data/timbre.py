@@ -4,9 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from earmark.data.split import Split
-from earmark.runtime import windows
-from earmark.runtime.waves import Wave
+from earmark.data.clips import Clips
+from earmark.inference import windows
+from earmark.inference.waves import Wave
 from earmark.system.files import code_digest
 
 
@@ -43,7 +43,7 @@ def timbre(wave: Wave, rate: int) -> np.ndarray:
     )
 
 
-def timbres(split: Split) -> np.ndarray:
+def timbres(split: Clips) -> np.ndarray:
     shaping = [__file__, Path(__file__).with_name("mel.py"), str(windows.__file__)]
     kind = f"timbre-{split.rate}-{code_digest(*shaping)}"
     rows = [

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from earmark.backbones.base import MelBands
 from earmark.data.mel import Mel, fourier_kernel, hann
-from earmark.runtime.windows import Windows
+from earmark.inference.windows import Windows
 from earmark.training.model import Model
-from earmark.trunks.base import MelBands
 
 
 class _Saved(nn.Module):

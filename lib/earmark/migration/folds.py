@@ -8,9 +8,9 @@ from filelock import FileLock
 
 from earmark.data.dataset import Dataset
 from earmark.data.decoded import ClipChangedError
-from earmark.data.survey import file_stamp
+from earmark.data.scan_audio import file_stamp
 from earmark.errors import EarmarkError
-from earmark.runtime.cards import CARD, Card
+from earmark.inference.cards import CARD, Card
 from earmark.system.files import cache_path, code_digest, digest, read_json, write_text
 from earmark.system.processes import process_pool
 
@@ -46,8 +46,8 @@ def _is_whole(place: Path) -> bool:
 
 
 def _convert(out: Path, places: dict[Path, Path]) -> None:
+    from earmark.evaluation import predictions
     from earmark.migration import densenet, transfer
-    from earmark.scoring import predictions
     from earmark.training import saving
 
     dataset = Dataset.load(out)

@@ -8,13 +8,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from earmark.runtime.windows import Windows
+from earmark.backbones import loading
+from earmark.backbones.base import mel_spectrogram
+from earmark.backbones.weights import Weights
+from earmark.inference.windows import Windows
 from earmark.training import frozen
 from earmark.training.model import Model
 from earmark.training.torch_adapter import TorchStage
-from earmark.trunks import loading
-from earmark.trunks.base import mel_power
-from earmark.trunks.weights import Weights
 
 
 class _Vgg(nn.Module):
@@ -22,7 +22,10 @@ class _Vgg(nn.Module):
 
     def __init__(self, widths: tuple[int, ...]) -> None:
         super().__init__()
-        self.mel, self.layers = mel_power(16000, n_fft=256, hop=160, bands=40), nn.Sequential()
+        self.mel, self.layers = (
+            mel_spectrogram(16000, n_fft=256, hop=160, bands=40),
+            nn.Sequential(),
+        )
         for pair, (inputs, width) in enumerate(zip((1, *widths), widths, strict=False)):
             for channels in (inputs, width):
                 self.layers.append(nn.Conv2d(channels, width, 3, padding=1, bias=False))
@@ -64,7 +67,7 @@ class _Described(nn.Module):
 def _trunk(place: Path, name: str, seconds: float | None, widths: tuple[int, ...]) -> frozen.Frozen:
     trunk: Any
     if name == "hub":
-        from earmark.trunks.hub import read_encoder
+        from earmark.backbones.hub import read_encoder
 
         trunk = read_encoder(place)
         length = round((seconds or 10) * trunk.sample_rate)

@@ -43,7 +43,7 @@ class Worker:
             while self._unanswered:
                 self._unanswered -= 1
                 result, error = self._connection.recv()
-        except (EOFError, OSError):
+        except EOFError, OSError:
             raise WorkerDiedError("the process was killed") from None
         if error:
             raise error

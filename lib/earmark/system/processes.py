@@ -46,14 +46,14 @@ def process_pool(count: int) -> Executor:
     return loky.ProcessPoolExecutor(count, initializer=_begin, initargs=(os.getpid(),))
 
 
-def _call(work: Callable[..., Result], task: tuple[Any, ...]) -> Result:
+def _call[Result](work: Callable[..., Result], task: tuple[Any, ...]) -> Result:
     hardware.reuse_buffers()
     return work(*task)
 
 
-def spread(
+def spread[Result](
     work: Callable[..., Result], tasks: Sequence[tuple[Any, ...]]
-) -> Generator[Result, None, None]:
+) -> Generator[Result]:
     """`work(*task)` for each task, in order, on every core. Close it to stop early.
 
     Threads start at once but queue for the interpreter, the more so the more there are. Processes

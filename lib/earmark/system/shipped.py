@@ -3,7 +3,7 @@
 import shutil
 from pathlib import Path
 
-from earmark.errors import EarmarkError, nearest
+from earmark.errors import EarmarkError, suggest
 
 PACKAGE = Path(__file__).parents[1]
 IN_CHECKOUT = PACKAGE.parent.name == "lib" and not (PACKAGE / "bundled").is_dir()
@@ -24,7 +24,7 @@ def find(kind: str, name: str, near: Path | None = None) -> Path:
         return found.absolute()
     known = {path.stem for folder in folders for path in folder.glob(f"*{KINDS[kind]}")}
     what = "recipe" if kind == "params" else "notebook"
-    raise EarmarkError(f"There is no {what} {name!r}. {nearest(given.stem, known)}")
+    raise EarmarkError(f"There is no {what} {name!r}. {suggest(given.stem, known)}")
 
 
 def copy_to(folder: Path) -> tuple[list[Path], list[Path]]:

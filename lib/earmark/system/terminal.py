@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from earmark.errors import printable, spell_what_the_locale_lacks
+from earmark.errors import escape_output, printable
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,7 +23,7 @@ HEADINGS = {
     "seconds": "time",
 }
 console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
-spell_what_the_locale_lacks()
+escape_output()
 
 
 def heading(name: str) -> str:
@@ -43,13 +43,13 @@ def print_facts(facts: Mapping[str, str]) -> None:
         console.print(printable(f"{name + ':':<{width}} {value}"))
 
 
-def presentable(table: "pd.DataFrame") -> "pd.DataFrame":
+def presentable(table: pd.DataFrame) -> pd.DataFrame:
     """The table under the headings that people read, with seconds as a duration."""
     if "seconds" in table:
         table = table.assign(seconds=table["seconds"].map(duration, na_action="ignore"))
     return table.rename(columns=lambda name: heading(name) if isinstance(name, str) else name)
 
 
-def print_table(table: "pd.DataFrame", caption: str = "") -> None:
+def print_table(table: pd.DataFrame, caption: str = "") -> None:
     text = presentable(table).to_string(float_format="{:.4f}".format, na_rep="-")
     console.print(printable("\n".join(["", *filter(None, [caption]), text, ""])))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from earmark.runtime.frames import interpolated
+from earmark.inference.frames import interpolated
 
 
 def stretched(spectra: np.ndarray, frames: int) -> np.ndarray:

@@ -12,9 +12,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from earmark.data.split import Split
-from earmark.runtime.waves import Wave
-from earmark.runtime.windows import loud, padded
+from earmark.data.clips import Clips
+from earmark.inference.waves import Wave
+from earmark.inference.windows import loud, padded
 from earmark.system import hardware
 
 Random = np.random.Generator
@@ -33,7 +33,7 @@ class Batch(NamedTuple):
 Batches = Callable[[Random], Batch]
 
 
-def draw_rows(split: Split, *, size: int | None, balanced: bool) -> Rows:
+def draw_rows(split: Clips, *, size: int | None, balanced: bool) -> Rows:
     """Draw `size` clips (None: as many as there are classes), evenly over classes if `balanced`."""
     top = split.targets.max(axis=1, keepdims=True)
     belongs = (split.targets >= (0.5 if split.multilabel else top)) & (split.targets > 0)

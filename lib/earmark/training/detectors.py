@@ -6,14 +6,14 @@ from pathlib import Path
 
 import numpy as np
 
-from earmark.data.split import Split
-from earmark.runtime.cards import Card, Detector, Network
-from earmark.runtime.decode import BLOCK_SAMPLES
-from earmark.runtime.ensemble import Ensemble
-from earmark.runtime.frames import frame_logits
-from earmark.runtime.graphs import Graph
-from earmark.runtime.odds import probabilities
-from earmark.scoring import frame_scores
+from earmark.data.clips import Clips
+from earmark.evaluation import frame_scores
+from earmark.inference.cards import Card, Detector, Network
+from earmark.inference.decode import BLOCK_SAMPLES
+from earmark.inference.ensemble import Ensemble
+from earmark.inference.frames import frame_logits
+from earmark.inference.graphs import Graph
+from earmark.inference.logits import probabilities
 from earmark.system import hardware
 
 FRAMES_IN_SPAN = 16  # finer than its windows' steps, since an event's ends fall between those
@@ -37,7 +37,7 @@ def _frames_in_window(network: Network) -> int:
     return values["frames"].shape[1]
 
 
-def score_recordings(card: Card, recordings: Split, folder: Path, part: str) -> np.ndarray:
+def score_recordings(card: Card, recordings: Clips, folder: Path, part: str) -> np.ndarray:
     """Save every frame's logits, as a search would get them. Gives each recording's best scores."""
     assert card.detector is not None
     ensemble, step = Ensemble(card, threads=hardware.threads(), trust_code=True), card.detector.step

@@ -6,14 +6,14 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from earmark.data.clips import Clips
 from earmark.data.dataset import Dataset
 from earmark.data.event_windows import span_for
-from earmark.data.split import Split
-from earmark.runtime.cards import CARD, Card, Network
-from earmark.runtime.odds import combine
-from earmark.runtime.windows import Outputs
-from earmark.scoring import predictions
-from earmark.store.out import table_name
+from earmark.data.out_folder import table_name
+from earmark.evaluation import predictions
+from earmark.inference.cards import CARD, Card, Network
+from earmark.inference.logits import combine
+from earmark.inference.windows import Outputs
 from earmark.system.files import write_text
 from earmark.training import detectors, saving
 from earmark.training.model import POOLINGS, Model
@@ -28,10 +28,10 @@ class Finishing:
     member: str
     folder: Path
     is_final: bool
-    train: Split
-    held_out: Split
-    held_out_recordings: Split
-    test: Split
+    train: Clips
+    held_out: Clips
+    held_out_recordings: Clips
+    test: Clips
     events: pd.DataFrame | None
 
     def save_models(self, models: list[Model], both_poolings: bool) -> None:
@@ -73,7 +73,7 @@ class Finishing:
         network = saving.save_function(predict, self.train, self.folder / "model.pkl")
         self._write_card([network], held_out)
 
-    def _to_score(self) -> tuple[Split, Split]:
+    def _to_score(self) -> tuple[Clips, Clips]:
         """Recordings are scored later, by what was saved. A few windows serve to check that."""
         if self.events is None:
             return self.held_out, self.test

@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 
 from earmark.data import cache as arrays
-from earmark.data.split import Split
-from earmark.runtime import windows as cutting
-from earmark.runtime.graphs import Graph
-from earmark.runtime.windows import Outputs, Windows, in_threads, over_windows
+from earmark.data.clips import Clips
+from earmark.inference import windows as cutting
+from earmark.inference.graphs import Graph
+from earmark.inference.windows import Outputs, Windows, in_threads, over_windows
 from earmark.system import hardware
 from earmark.system.files import cache_path, code_digest, digest
 from earmark.training import stages
@@ -61,16 +61,16 @@ class Frozen:
         code = code_digest(__file__, str(cutting.__file__))
         return f"embedding-{digest(self.graph.stem, vars(self.windows), code)}"
 
-    def _path(self, split: Split, row: int) -> Path:
+    def _path(self, split: Clips, row: int) -> Path:
         return arrays.entry_path(split.kind(self._name), split.clip_id(row))
 
-    def _compute(self, split: Split, rows: list[int]) -> None:
+    def _compute(self, split: Clips, rows: list[int]) -> None:
         clips = over_windows(self.outputs, map(split.wave, rows), self.windows)
         for row, own in zip(rows, clips, strict=True):
             values = np.hstack([own[name] for name in self.columns]).clip(-6e4, 6e4)
             arrays.save(self._path(split, row), arrays.Entry(values.astype(np.float16)))
 
-    def fill(self, split: Split) -> None:
+    def fill(self, split: Clips) -> None:
         """Compute what is missing. Folds that run side by side share the work by their order."""
 
         def work(rows: np.ndarray) -> None:
@@ -80,14 +80,14 @@ class Frozen:
         groups = np.array_split(order, len(split) // CLIPS_AT_ONCE + 1)
         list(in_threads(work, groups, 1 if self.run else hardware.threads()))
 
-    def of_clip(self, split: Split, row: int) -> Outputs:
+    def of_clip(self, split: Clips, row: int) -> Outputs:
         """Each output's (windows, width), in float16."""
         if (entry := arrays.load(self._path(split, row))) is None:
             self._compute(split, [row])
             return self.of_clip(split, row)
         return {name: entry.values[:, columns] for name, columns in self.columns.items()}
 
-    def pooled(self, split: Split, name: str = "") -> np.ndarray:
+    def pooled(self, split: Clips, name: str = "") -> np.ndarray:
         """(clips, width): the mean over each clip's windows. Float16 for very many clips."""
         self.fill(split)
         columns = self.columns[name := name or self.output]
@@ -132,7 +132,7 @@ def freeze(trunk: Any, windows: Windows) -> Frozen:
     return Frozen(path, windows, run=(lambda x: {"embedding": stage(x)}) if on_gpu else None)
 
 
-def whole_clips(front: Any, split: Split) -> Callable[[int], np.ndarray]:
+def whole_clips(front: Any, split: Clips) -> Callable[[int], np.ndarray]:
     """By row, the cached output of a front end that has no weights, such as a mel spectrogram.
 
     The cache knows the front end by what it makes of a test signal, so editing it is safe.

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from earmark.data.partition import assign_folds
-from earmark.data.split import Split
-from earmark.runtime.odds import log_loss, probabilities
+from earmark.data.clips import Clips
+from earmark.data.folds import assign_folds
+from earmark.inference.logits import log_loss, probabilities
 from earmark.training.ridge import MOST_EXACT, PARTS, Linear, Ridge, calibration
 
 PENALTIES = (0.05, 0.3, 1.5)
@@ -25,9 +25,9 @@ class Head:
     description: str
 
 
-def ridge_head(features: np.ndarray, train: Split, penalty: float | None = None) -> Head:
+def ridge_head(features: np.ndarray, train: Clips, penalty: float | None = None) -> Head:
     """A calibrated ridge regression. Without a `penalty`, the one with the least left-out error."""
-    ridge, targets = Ridge(features, train.sources), train.targets
+    ridge, targets = Ridge(features, train.groups), train.targets
     choices = [penalty] if penalty else PENALTIES if ridge.exact else PENALTIES[1:2]
     tried = {choice: ridge.left_out(targets, choice) for choice in choices}
     lines = {
@@ -38,14 +38,14 @@ def ridge_head(features: np.ndarray, train: Split, penalty: float | None = None)
     return Head(ridge.fit(targets, best, lines[best]), logits[best], f"ridge, penalty {best:g}")
 
 
-def logistic_head(features: np.ndarray, train: Split, penalty: float | None = None) -> Head:
+def logistic_head(features: np.ndarray, train: Clips, penalty: float | None = None) -> Head:
     """Logistic regression: multinomial, or one against the rest with several labels per clip.
 
     Its targets may be soft, or lack a class, which scikit-learn's may not.
     """
     from scipy import optimize
 
-    scaled, several = Ridge(features, train.sources), {"multilabel": train.multilabel}
+    scaled, several = Ridge(features, train.groups), {"multilabel": train.multilabel}
     x = scaled.standardised
 
     def fit(rows: np.ndarray, penalty: float) -> tuple[np.ndarray, np.ndarray]:
@@ -66,7 +66,7 @@ def logistic_head(features: np.ndarray, train: Split, penalty: float | None = No
         weights = found.x.reshape(x.shape[1] + 1, -1)
         return weights[1:], weights[0] + bias
 
-    parts = assign_folds(train.targets, train.verified, scaled.sources, PARTS)
+    parts = assign_folds(train.targets, train.verified, scaled.groups, PARTS)
     tried = {
         k: np.empty(train.targets.shape) for k in ([penalty] if penalty else LOGISTIC_PENALTIES)
     }
@@ -79,15 +79,15 @@ def logistic_head(features: np.ndarray, train: Split, penalty: float | None = No
 
 
 def best_head(
-    features: np.ndarray, train: Split, score: Score, penalty: float | None = None
+    features: np.ndarray, train: Clips, score: Score, penalty: float | None = None
 ) -> Head:
     """Whichever of the two heads scores higher, each judged on the same parts of the clips."""
     ridge = ridge_head(features, train, penalty)
     if len(train) > MOST_EXACT:
         return ridge
     logistic = logistic_head(features, train)
-    parts = assign_folds(train.targets, train.verified, train.sources, PARTS)
-    rival = ridge_head(features, replace(train, sources=parts), penalty)
+    parts = assign_folds(train.targets, train.verified, train.groups, PARTS)
+    rival = ridge_head(features, replace(train, groups=parts), penalty)
     ours, theirs = (
         score(train.targets, probabilities(h.left_out, multilabel=train.multilabel))
         for h in (logistic, rival)
@@ -95,7 +95,7 @@ def best_head(
     return logistic if ours > theirs else ridge
 
 
-def shares(heads: Sequence[Head], train: Split) -> np.ndarray:
+def shares(heads: Sequence[Head], train: Clips) -> np.ndarray:
     """Each head's share in the mean of their logits: 0 for one that adds next to nothing."""
     from scipy import optimize
 

@@ -1,8 +1,8 @@
 """Training any Keras model, and making a graph of it. Import this before Keras itself."""
 
-from earmark.system import tensorflow_start
+from earmark.training import tensorflow_start
 
-tensorflow_start.start()
+tensorflow_start.start_tensorflow()
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -125,7 +125,7 @@ class KerasStage:
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return self._traced(self._shape(inputs))(tf.constant(inputs, tf.float32)).numpy()
 
-    def to_onnx(self, examples: list[np.ndarray], opset: int) -> "onnx.ModelProto":
+    def to_onnx(self, examples: list[np.ndarray], opset: int) -> onnx.ModelProto:
         import tf2onnx
 
         logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)

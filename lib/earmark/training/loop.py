@@ -14,8 +14,8 @@ from typing import Any, Protocol
 import numpy as np
 import pandas as pd
 
+from earmark.data.out_folder import CHECKPOINT, PROGRESS
 from earmark.errors import EarmarkError
-from earmark.store.out import CHECKPOINT, PROGRESS
 from earmark.system.files import atomic_write, write_json
 from earmark.training.batches import Batch, Batches, in_order
 from earmark.training.schedule import Schedule
@@ -156,7 +156,7 @@ def _resume(learner: Learner, path: Path) -> tuple[History, Arrays]:
                 [saved[name] for name in saved.files if name.startswith(f"{group}/")]
                 for group in ("weights", "optimiser", "best")
             )
-    except (FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile):
+    except FileNotFoundError, EOFError, ValueError, zipfile.BadZipFile:
         return History(), []
     learner.restore(weights, optimiser)
     history.resumed_at.append(history.step)

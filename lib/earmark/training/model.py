@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from earmark.data.split import Split
+from earmark.data.clips import Clips
 from earmark.errors import EarmarkError
-from earmark.runtime.odds import probabilities
-from earmark.runtime.windows import Outputs, Windows, over_windows, pool
+from earmark.inference.logits import probabilities
+from earmark.inference.windows import Outputs, Windows, over_windows, pool
 from earmark.training.frozen import Frozen
 from earmark.training.stages import as_stage
 
@@ -67,7 +67,7 @@ class Model:
             last_reads.ndim == 2 or (last_reads.ndim == 3 and bool(earlier[-1].variables))
         )
 
-    def outputs(self, split: Split) -> Iterator[Outputs]:
+    def outputs(self, split: Clips) -> Iterator[Outputs]:
         """For each clip, its windows' "result", and their "embedding" if there is one."""
         split = split.at_rate(self.sample_rate or split.rate)
         if self.frozen:
@@ -90,7 +90,7 @@ class Model:
         result = outputs["result"].astype(float)
         return probabilities(result, multilabel=multilabel) if self.logits else result
 
-    def summarised(self, split: Split) -> Outputs:
+    def summarised(self, split: Clips) -> Outputs:
         """A row for each clip: its probabilities under each of `POOLINGS`, and its "embedding"."""
         rows: dict[str, list[np.ndarray]] = {}
         several = {"multilabel": split.multilabel}
@@ -107,11 +107,11 @@ class Model:
         empty = dict.fromkeys(POOLINGS, np.zeros(split.targets.shape))
         return empty | {name: np.array(values) for name, values in rows.items()}
 
-    def predict(self, split: Split) -> np.ndarray:
+    def predict(self, split: Clips) -> np.ndarray:
         """(clips, classes) probabilities."""
         return self.summarised(split)[self.pooling]
 
-    def embed(self, split: Split) -> np.ndarray:
+    def embed(self, split: Clips) -> np.ndarray:
         """(clips, width): the mean over each clip's windows of what the last stage reads."""
         if "embedding" not in (rows := self.summarised(split)):
             raise EarmarkError(

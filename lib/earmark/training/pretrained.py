@@ -5,16 +5,16 @@ from typing import Any
 
 from filelock import FileLock
 
-from earmark import trunks
+from earmark import backbones
+from earmark.backbones import onnx_file
+from earmark.backbones.weights import PUBLISHED, Weights, is_graph, locate, require_rate
 from earmark.data import mel
 from earmark.errors import EarmarkError
-from earmark.runtime.windows import Windows
+from earmark.inference.windows import Windows
 from earmark.system import hardware
 from earmark.system.files import cache_path, code_digest, digest, read_json, write_json
 from earmark.training import frozen, stages
 from earmark.training.frozen import Frozen
-from earmark.trunks import onnx_file
-from earmark.trunks.weights import PUBLISHED, Weights, is_graph, locate, require_rate
 
 
 def frozen_trunk(
@@ -47,7 +47,7 @@ def frozen_trunk(
 
 def graph_path(name: str, found: Weights, sample_rate: int, chunk_seconds: float | None) -> Path:
     sources = [
-        *sorted(Path(trunks.__file__).parent.glob("*.py")),
+        *sorted(Path(backbones.__file__).parent.glob("*.py")),
         __file__,
         stages.__file__,
         mel.__file__,
@@ -83,8 +83,8 @@ def _described(name: str, found: Weights, chunk_seconds: float | None) -> tuple[
     """The PyTorch trunk as a stage that gives all that it describes."""
     import torch
 
+    from earmark.backbones.loading import build
     from earmark.training.torch_adapter import TorchStage, device
-    from earmark.trunks.loading import build
 
     trunk = build(name, found, chunk_seconds)
     with torch.no_grad():

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 from onnx import helper, numpy_helper
 
-from earmark.runtime.odds import log_loss, probabilities
+from earmark.backbones.onnx_file import floats
+from earmark.inference.logits import log_loss, probabilities
 from earmark.training import stages
-from earmark.trunks.onnx_file import floats
 
 MOST_EXACT = 4000  # clips, up to which each source is left out in turn; beyond, a third at a time
 PARTS = 3
@@ -52,7 +52,7 @@ class Ridge:
     def __init__(self, features: np.ndarray, sources: np.ndarray) -> None:
         self.features, clips = features, len(features)
         sources = np.unique(sources, return_inverse=True)[1]
-        self.sources = sources if sources.max() >= PARTS - 1 else np.arange(clips)
+        self.groups = sources if sources.max() >= PARTS - 1 else np.arange(clips)
         self.exact, self.scale = clips <= MOST_EXACT, np.float32(1)
         self.centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
         spread = np.sqrt(sum(np.square(x).sum(axis=0) for _, x in self._blocks()) / clips)
@@ -73,7 +73,7 @@ class Ridge:
     @cached_property
     def _parts(self) -> list[np.ndarray]:
         """The rows that are left out together."""
-        groups = self.sources if self.exact else self.sources % PARTS
+        groups = self.groups if self.exact else self.groups % PARTS
         return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
 
     @cached_property
@@ -117,7 +117,7 @@ class Ridge:
 
     def linear(self, weights: np.ndarray, bias: np.ndarray) -> Linear:
         """From weights on the standardised features, the same map on the given ones."""
-        weights = weights * self.scale[:, None]  # type: ignore[index]
+        weights = weights * np.reshape(self.scale, (-1, 1))
         return Linear(weights.astype(np.float32), (bias - self.centre @ weights).astype(np.float32))
 
     def fit(

@@ -9,11 +9,11 @@ from pathlib import Path
 
 import numpy as np
 
-from earmark.data.split import Split
+from earmark.data.clips import Clips
 from earmark.errors import EarmarkError
-from earmark.runtime import familiarity
-from earmark.runtime.cards import Card, Familiarity, Network
-from earmark.runtime.ensemble import Clip, Ensemble
+from earmark.inference import ood
+from earmark.inference.cards import Card, Familiarity, Network
+from earmark.inference.ensemble import Clip, Ensemble
 from earmark.system import hardware
 from earmark.system.files import atomic_write
 from earmark.training import stages
@@ -31,7 +31,7 @@ class DisagreementError(EarmarkError):
     """A saved model gives other scores than it should."""
 
 
-def save_model(model: Model, like: Split, path: Path, trunks: Path | None) -> Network:
+def save_model(model: Model, like: Clips, path: Path, trunks: Path | None) -> Network:
     """Write the graph at `path`. A first stage that doesn't learn goes into `trunks`, once.
 
     Without `trunks`, a frozen one stays where it is in the cache.
@@ -75,13 +75,13 @@ def save_model(model: Model, like: Split, path: Path, trunks: Path | None) -> Ne
     )
 
 
-def apply(predict: Function, clips: Split) -> np.ndarray:
+def apply(predict: Function, clips: Clips) -> np.ndarray:
     parts = [clips[start : start + CLIPS_AT_ONCE] for start in range(0, len(clips), CLIPS_AT_ONCE)]
     scores = [predict([wave.normalised() for wave in part.waves()]) for part in parts]
     return np.vstack(scores) if scores else clips.targets
 
 
-def save_function(predict: Function, like: Split, path: Path) -> Network:
+def save_function(predict: Function, like: Clips, path: Path) -> Network:
     import cloudpickle
 
     try:
@@ -101,7 +101,7 @@ def save_function(predict: Function, like: Split, path: Path) -> Network:
 
 
 def with_familiarity(
-    network: Network, model: Model, train: Split, unseen: np.ndarray | Card
+    network: Network, model: Model, train: Clips, unseen: np.ndarray | Card
 ) -> Network:
     """Add embeddings of training clips, and the similarity to them that most known sounds reach.
 
@@ -116,15 +116,13 @@ def with_familiarity(
         train = train[
             order[np.argsort(place, kind="stable")][: max(MOST_EXAMPLES, 3 * turn.shape[1])]
         ]
-    examples = familiarity.directions(model.embed(train))
+    examples = ood.directions(model.embed(train))
     known = np.zeros(0)
     if isinstance(unseen, np.ndarray):
-        known = familiarity.similarity(familiarity.directions(unseen) @ examples.T)
-    if model.frozen and len(set(train.sources)) > familiarity.NEIGHBOURS:
-        related = train.sources[:, None] == train.sources
-        known = np.append(
-            known, familiarity.similarity(np.where(related, 0, examples @ examples.T))
-        )
+        known = ood.similarity(ood.directions(unseen) @ examples.T)
+    if model.frozen and len(set(train.groups)) > ood.NEIGHBOURS:
+        related = train.groups[:, None] == train.groups
+        known = np.append(known, ood.similarity(np.where(related, 0, examples @ examples.T)))
     path = network.files[-1].with_suffix(".examples.npy")
     np.save(path, examples.astype(np.float16))
     if isinstance(unseen, Card) and not len(known):
@@ -134,7 +132,7 @@ def with_familiarity(
     return replace(network, familiarity=Familiarity(path, threshold, float(known.std()) + 1e-3))
 
 
-def require_agreement(card: Card, clips: Split, expected: np.ndarray) -> None:
+def require_agreement(card: Card, clips: Clips, expected: np.ndarray) -> None:
     """Run what was saved on a few clips, as `predict` will, and compare it with `expected`."""
     rows = np.unique(np.linspace(0, len(clips) - 1, CLIPS_CHECKED).astype(int))
     ensemble = Ensemble(card, threads=hardware.threads(), trust_code=True)

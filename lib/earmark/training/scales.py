@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
-from earmark.data.split import Split
+from earmark.data.clips import Clips
 from earmark.training.views import pitch
 
 FRAMES_PER_EVENT = 32
@@ -35,7 +35,7 @@ def hop_for_clips(seconds: pd.Series, frames: int) -> float:
     return CLIP_HOPS[int(seconds.median() > 1.5 * frames * CLIP_HOPS[0])]
 
 
-def band_for(train: Split, clips: pd.DataFrame, events: pd.DataFrame | None) -> Band:
+def band_for(train: Clips, clips: pd.DataFrame, events: pd.DataFrame | None) -> Band:
     """The split's own rate, doubled until a tenth of the sounds at most lie in its top octave.
 
     Where nearly all sounds are pitched high, the rumble below them is left out. `clips` has each

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from earmark.data import cache
-from earmark.data.split import Split
-from earmark.runtime.waves import Wave
+from earmark.data.clips import Clips
+from earmark.inference.waves import Wave
 from earmark.system.files import code_digest
 from earmark.training import stages
 
@@ -16,7 +16,7 @@ SAMPLES_AT_ONCE, CONTEXT_FRAMES = 2**20, 16
 MOST_OPEN = 200  # each open entry holds a file open
 
 
-def cached_spectrograms(front: Any, split: Split, hop: int) -> Callable[[int], np.ndarray]:
+def cached_spectrograms(front: Any, split: Clips, hop: int) -> Callable[[int], np.ndarray]:
     """By row, the (frames, bands) logarithms of what `front` gives, in float16.
 
     `front` has no weights, and takes (windows, samples) to (windows, frames, bands) magnitudes with

@@ -10,9 +10,9 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from earmark.backbones.onnx_file import floats
 from earmark.errors import EarmarkError
 from earmark.system.files import atomic_write, digest
-from earmark.trunks.onnx_file import floats
 
 OPSET, IR_VERSION = 18, 10
 

@@ -15,13 +15,13 @@ import onnx
 import torch
 from torch import nn
 
+from earmark.backbones.loading import save_weights
 from earmark.errors import EarmarkError
-from earmark.runtime.graphs import Graph
-from earmark.runtime.windows import Windows
+from earmark.inference.graphs import Graph
+from earmark.inference.windows import Windows
 from earmark.system import hardware
 from earmark.training.batches import Batch
 from earmark.training.loop import Arrays, loss_extras
-from earmark.trunks.loading import save_weights
 
 
 @cache

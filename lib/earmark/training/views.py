@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from earmark.data.split import Split
-from earmark.runtime.waves import Wave
+from earmark.data.clips import Clips
+from earmark.inference.waves import Wave
 from earmark.system.files import code_digest
 from earmark.training.frozen import Frozen
 
@@ -29,14 +29,14 @@ class View:
     def name(self) -> str:
         return f"{self.trunk_name} at {self.own_rate / self.rate:.2g}x speed"
 
-    def at(self, rate: int, reason: str) -> "View":
+    def at(self, rate: int, reason: str) -> View:
         return replace(self, rate=rate, reason=reason)
 
-    def features(self, split: Split) -> np.ndarray:
+    def features(self, split: Clips) -> np.ndarray:
         return self.trunk.pooled(split.at_rate(self.rate))
 
 
-def speech_share(view: View, train: Split) -> float:
+def speech_share(view: View, train: Clips) -> float:
     """The share of a few clips in which the trunk detects speech; 0 if it has no such output."""
     if "speech" not in view.trunk.columns:
         return 0.0
@@ -57,7 +57,7 @@ def pitch(wave: Wave, rate: int) -> np.ndarray:
     return hertz[[1 + (rise * hertz)[1:].argmax()]]  # power per octave, or rumble would always win
 
 
-def playback_rates(train: Split, own_rate: int, recorded_rate: float) -> dict[int, str]:
+def playback_rates(train: Clips, own_rate: int, recorded_rate: float) -> dict[int, str]:
     """Rates that would bring the clips' pitch into the trunk's range, each with its reason.
 
     A rate counts if a tenth of the sampled clips ask for it, or nearly all those of one class.

@@ -1,0 +1,80 @@
+"""Published trunks as PyTorch modules, and weights into any module."""
+
+import importlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TypeVar
+
+import safetensors.torch
+import torch
+from torch import nn
+
+from earmark.backbones.base import Trunk
+from earmark.backbones.weights import PUBLISHED, Weights, is_graph, locate, own_weights
+from earmark.errors import EarmarkError
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def open_trunk(
+    name: str, *, weights: str = "", chunk_seconds: float | None = None, pretrained: bool = True
+) -> Trunk:
+    """A published trunk or a Hugging Face encoder, in evaluation mode."""
+    if is_graph(name):
+        raise EarmarkError(f"trunk: {name} is a graph, which only 07_train_probe can use.")
+    return build(name, locate(name, weights) if pretrained else None, chunk_seconds)
+
+
+def build(name: str, found: Weights | None, chunk_seconds: float | None) -> Trunk:
+    if name in PUBLISHED:
+        module = importlib.import_module(f"earmark.backbones.{name}")
+        trunk = module.build(chunk_seconds).eval()
+        return load_weights(trunk, found.path, name) if found else trunk
+    if found is None:
+        raise EarmarkError(f"mode: {name} can't be trained from scratch.")
+    from earmark.backbones import hub
+
+    with _reading(found.path, name):
+        return hub.build(found.path, chunk_seconds)
+
+
+def load_weights[Module: nn.Module](
+    module: Module, path: Path | str, name: str = "trunk"
+) -> Module:
+    """Every weight of `module`, from a file or from a fold's `trunk` folder. No code is run."""
+    path = own_weights(str(path)).path
+    with _reading(path, name):
+        state = read_state(path / "trunk.safetensors" if path.is_dir() else path)
+        own = module.state_dict()
+        optional = {key: own[key] for key in getattr(module, "optional_keys", ())}
+        module.load_state_dict(optional | {key: state[key] for key in own if key in state})
+    return module
+
+
+def read_state(path: Path) -> dict[str, torch.Tensor]:
+    if path.suffix == ".safetensors":
+        return safetensors.torch.load_file(path)
+    state = torch.load(path, map_location="cpu", weights_only=True)
+    return state.get("model", state)
+
+
+def save_weights(module: nn.Module, folder: Path) -> None:
+    """Write a folder that `weights` can name."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if hasattr(module, "extractor"):
+        module.save(folder)  # type: ignore[operator]
+        return
+    state = {key: value.cpu().contiguous().clone() for key, value in module.state_dict().items()}
+    (folder / "trunk.safetensors").write_bytes(safetensors.torch.save(state))
+
+
+@contextmanager
+def _reading(path: Path, name: str) -> Iterator[None]:
+    try:
+        yield
+    except EarmarkError:
+        raise
+    except Exception as error:  # a damaged file can fail in any of several libraries
+        reason = " ".join(str(error).split())[:200]
+        raise EarmarkError(f"{path} does not hold usable {name} weights: {reason}") from error

@@ -1,0 +1,53 @@
+"""How long a model takes over a competition's hidden test set, scaled from a generated sample."""
+
+import tempfile
+import time
+from pathlib import Path
+
+import av
+import numpy as np
+
+from earmark.inference import submitting
+from earmark.inference.cards import Card
+from earmark.inference.ensemble import Ensemble
+from earmark.system import hardware
+
+FILES, FILE_SECONDS, WINDOW, LIMIT_MINUTES = 600, 60, 5, 90
+RATE, MOST_CORES = 32000, 4
+QUICK_SECONDS = 0.5  # a model that takes longer over one window is timed on shorter files
+
+
+def pace(card: Card, *, trust_code: bool) -> str:
+    cores = min(hardware.threads(), MOST_CORES)
+    ensemble = Ensemble(card, threads=cores, trust_code=trust_code)
+    _timed(ensemble, WINDOW)  # a first call also prepares the graphs
+    seconds = FILE_SECONDS if _timed(ensemble, WINDOW) < QUICK_SECONDS else 2 * WINDOW
+    minutes = _timed(ensemble, seconds) * FILES * FILE_SECONDS / (cores * seconds) / 60
+    plural = "s" * (cores > 1)
+    return (
+        f"{FILES} one-minute files take about {minutes:,.1f} minutes on {cores} core{plural} here, "
+        f"against BirdCLEF's limit of {LIMIT_MINUTES}. That is scaled from {cores * seconds} s of "
+        "generated audio, and Kaggle's cores may be slower."
+    )
+
+
+def _timed(ensemble: Ensemble, seconds: int) -> float:
+    """The time for a submission, decoding included, with a file of this length on each core."""
+    sample = submitting.Sample(["row_id", *ensemble.classes], [f"0_{WINDOW}"], ["0.5"])
+    with tempfile.TemporaryDirectory() as folder:
+        files = {str(number): Path(folder, f"{number}.flac") for number in range(ensemble.threads)}
+        for path in files.values():
+            _write_noise(path, seconds)
+        began = time.perf_counter()
+        list(submitting.submission(ensemble, sample, files, print))
+        return time.perf_counter() - began
+
+
+def _write_noise(path: Path, seconds: int) -> None:
+    """Steady, so that no model skips a window as quiet."""
+    noise = np.random.default_rng(0).integers(-3000, 3000, (1, seconds * RATE), np.int16)
+    frame = av.AudioFrame.from_ndarray(noise, "s16", "mono")
+    frame.sample_rate = RATE
+    with av.open(path, "w") as container:
+        stream = container.add_stream("flac", RATE, layout="mono")
+        container.mux([*stream.encode(frame), *stream.encode(None)])

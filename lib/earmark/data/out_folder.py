@@ -1,0 +1,158 @@
+"""The folder that holds an experiment: claiming it, and setting replaced work aside."""
+
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock, Timeout
+
+from earmark.errors import EarmarkError
+from earmark.inference.listing import EXPERIMENT_MARKER, is_experiment
+from earmark.system.files import atomic_write, digest, file_digest, read_json
+
+RECIPE = "params.yaml"
+LOCK = ".lock"
+STEP_VARIABLE = "EARMARK_STEP"  # set only in kernels that the runner starts
+CHECKPOINT = "checkpoint.npz"
+PROGRESS = "progress.json"
+PROVENANCE = "provenance.json"
+
+
+def fold_folder(out: Path, member: str, fold: int) -> Path:
+    return out / "members" / member / f"fold{fold}"
+
+
+def final_folder(out: Path, member: str) -> Path:
+    return out / "members" / member / "final"
+
+
+def final_fold(folds: list[int]) -> int:
+    """The number of a final fit: a fold that no clip is in, and that so holds nothing out."""
+    return max(folds) + 1
+
+
+def training_folder(out: Path, member: str, fold: int, folds: list[int]) -> Path:
+    """A fold's folder, or the final fit's."""
+    return fold_folder(out, member, fold) if fold in folds else final_folder(out, member)
+
+
+def predicting_folders(out: Path, member: str, folds: list[int]) -> list[Path]:
+    """The trainings that score new audio: the final fit if there is one, or else these folds."""
+    if (final_folder(out, member) / PROVENANCE).exists():
+        return [final_folder(out, member)]
+    return [fold_folder(out, member, fold) for fold in folds]
+
+
+def table_name(part: str, pooling: str | None) -> str:
+    return f"{part}-{pooling}.csv" if pooling else f"{part}.csv"
+
+
+def require_usable(out: Path, *data: Path) -> None:
+    """Refuse a folder inside the data, or one that holds somebody's other files."""
+    for root in data:
+        if out.resolve().is_relative_to(root.resolve()):
+            raise EarmarkError(
+                f"The output folder {out} is inside the data folder, which is never written to. "
+                "Choose another with --out."
+            )
+    if out.exists() and not out.is_dir():
+        raise EarmarkError(f"{out} is a file. Choose a folder with --out.")
+    ours = {"notebooks", "members", "report", "sources", "steps", "trunks", "replaced", "ensemble"}
+    ours |= {"submissions", "submission.csv", "metrics.json", "clips.csv", RECIPE}
+    ours |= {
+        "suspects.csv",
+        "events",
+        "annotations.csv",
+        "pseudo-labels",
+        "by-hand",
+        EXPERIMENT_MARKER,
+    }
+    clashes = sorted(name for name in ours if os.path.lexists(out / name))
+    if clashes and not is_experiment(out):
+        raise EarmarkError(
+            f"{out} is not an experiment, and its {', '.join(clashes)} would be overwritten. "
+            "Choose another folder with --out."
+        )
+
+
+@contextmanager
+def claimed(out: Path, wait: float = 0) -> Iterator[None]:
+    """Hold the folder against other runs. The claim ends with the process, however it ends."""
+    out.mkdir(parents=True, exist_ok=True)
+    lock = FileLock(out / LOCK)
+    try:
+        lock.acquire(timeout=wait)
+    except Timeout:
+        raise EarmarkError(
+            f"Another run is using {out}. Wait for it, or choose another --out."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def replaced_path(out: Path, path: Path) -> Path:
+    """A new name under OUT/replaced, for what is now at `path`."""
+    name = "-".join(path.relative_to(out).parts[-2:])
+    (out / "replaced").mkdir(exist_ok=True)
+    return out / "replaced" / f"{time.strftime('%Y%m%d-%H%M%S')}-{uuid.uuid4().hex[:4]}-{name}"
+
+
+def set_aside(out: Path, path: Path) -> Path:
+    """Move `path` under OUT/replaced, and return where it now is."""
+    return path.rename(replaced_path(out, path))
+
+
+Record = Mapping[str, Any]
+
+
+def settings_of(record: Record) -> str:
+    """A fingerprint of the parameters that a member's folds must share."""
+    return digest(record["parameters"] | {"fold": 0, "data": "", "out": ""})
+
+
+def are_whole(records: Sequence[Record], data: str) -> bool:
+    """Whether every fold has finished, on the `data` of this fingerprint, with the same settings.
+
+    The runner's folds always agree, even if a path among their parameters has since moved.
+    """
+    if any(record.get("data") != data for record in records):
+        return False
+    return len(set(map(settings_of, records))) == 1 or not any(r["by_hand"] for r in records)
+
+
+def pretraining_of(weights: object) -> dict[str, Any]:
+    """The name and time of the runner's pretraining that these weights come from, if they do."""
+    fold = Path(str(weights)).parent
+    if fold.parts[-5:-4] != ("sources",) or not (record := read_json(fold / PROVENANCE)):
+        return {}
+    return {"pretraining": fold.parts[-4], "pretraining_seconds": record["seconds"]}
+
+
+LEDGER = "steps/written.txt"  # fingerprints of contents that may be overwritten
+
+
+def record_written(out: Path, paths: Iterable[Path]) -> None:
+    (out / LEDGER).parent.mkdir(exist_ok=True)
+    with (out / LEDGER).open("a", encoding="ascii") as ledger:
+        ledger.writelines(f"{file_digest(path)}\n" for path in paths)
+
+
+def keep_edits(out: Path, paths: Iterable[Path]) -> list[str]:
+    """Copy to OUT/replaced each file that is not as Earmark wrote it, and give a line on each."""
+    known = (out / LEDGER).read_bytes() if (out / LEDGER).exists() else b""
+    lines = []
+    for path in paths:
+        if path.is_file() and file_digest(path).encode() not in known:
+            copy = replaced_path(out, path)
+            with atomic_write(copy) as scratch:
+                shutil.copyfile(path, scratch)
+            record_written(out, [copy])
+            lines.append(f"{path.relative_to(out)} may hold your changes. It is kept as {copy}.")
+    return lines

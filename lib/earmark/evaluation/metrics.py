@@ -1,0 +1,193 @@
+"""The table of metrics.
+
+Every metric is written as terms: for each clip, what it earned and the most that it could, in one
+column or in one for each class. The metric is the mean over columns of the ratio of their sums, so
+a bootstrap only adds terms up again. scikit-learn gives no such terms and is slow to import; the
+tests hold each value to it.
+"""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from earmark.errors import EarmarkError, suggest
+from earmark.evaluation.predictions import ranked
+
+Terms = tuple[np.ndarray, np.ndarray]  # earned and possible, each (clips, columns)
+
+
+def guesses(scores: np.ndarray, multilabel: bool) -> np.ndarray:
+    """(clips, classes) of booleans: the top class, or every class at one half or above."""
+    if multilabel:
+        return scores >= 0.5
+    return scores.argmax(axis=1)[:, None] == np.arange(scores.shape[1])
+
+
+def _mean(earned: np.ndarray) -> Terms:
+    return earned[:, None], np.ones((len(earned), 1))
+
+
+def _map_at(k: int, targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    hits = np.take_along_axis(targets, ranked(scores, k), axis=1)
+    precisions = hits * hits.cumsum(axis=1) / np.arange(1, hits.shape[1] + 1)
+    return _mean(precisions.sum(axis=1) / targets.sum(axis=1).clip(1, k))
+
+
+def _lwlrap(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    rows, columns = np.nonzero(targets)
+    at_or_above = scores[rows] >= scores[rows, columns][:, None]
+    precisions = (at_or_above & targets[rows]).sum(axis=1) / at_or_above.sum(axis=1)
+    return np.bincount(rows, precisions, len(targets))[:, None], targets.sum(axis=1)[:, None]
+
+
+def _accuracy(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    return _mean((guesses(scores, multilabel) == targets).all(axis=1))
+
+
+def _balanced_accuracy(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    guessed = guesses(scores, multilabel)
+    if multilabel:  # each class is a yes-or-no of its own, so its absence is recalled too
+        present = targets.any(axis=0)
+        targets, guessed = (np.hstack([x[:, present], ~x[:, present]]) for x in (targets, guessed))
+    return guessed & targets, targets
+
+
+def _f1(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    guessed = guesses(scores, multilabel) & targets.any(axis=0)
+    return np.int8(2) * (guessed & targets), guessed.astype(np.int8) + targets
+
+
+def _log_loss(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    given = np.where(targets, scores, 1 - scores if multilabel else 1)
+    losses = -np.log(given.clip(np.finfo(float).eps, 1))
+    return _mean(losses.mean(axis=1) if multilabel else losses.sum(axis=1))
+
+
+def _share_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """For each score, the share of `others` under it. A tie counts as half."""
+    others = np.sort(others)
+    return (others.searchsorted(scores) + others.searchsorted(scores, "right")) / 2 / len(others)
+
+
+def _roc_auc(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    """A negative's term is its pull on the area (DeLong et al., 1988). The pulls sum to zero."""
+    targets = targets & ~targets.all(axis=0)
+    earned = np.zeros(targets.shape, order="F")
+    for at in np.flatnonzero(targets.any(axis=0)):
+        true, column = targets[:, at].copy(), scores[:, at].copy()
+        positives, negatives = column[true], column[~true]
+        outranked = _share_below(positives, negatives)
+        earned[true, at] = _share_below(negatives, positives)
+        earned[~true, at] = (outranked.mean() - outranked) * len(positives) / len(negatives)
+    return earned, targets
+
+
+def _average_precision(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    """Each clip also pulls on the precision of the positives under it. The pulls sum to zero."""
+    earned = np.zeros(targets.shape, order="F")
+    for at in np.flatnonzero(targets.any(axis=0)):
+        true, column = targets[:, at].copy(), scores[:, at].copy()
+        cuts = np.sort(column[true])
+        above = len(column) - np.sort(column).searchsorted(cuts)
+        precisions = (len(cuts) - cuts.searchsorted(cuts)) / above
+        under = cuts.searchsorted(column, "right")
+        own = np.r_[0, precisions][under] + np.r_[0, np.cumsum(1 / above)][under]
+        earned[:, at] = true * own - np.r_[0, np.cumsum(precisions / above)][under]
+    return earned, targets
+
+
+@dataclass(frozen=True)
+class Metric:
+    """`reads` is what it takes from predictions: "labels", a "ranking" of classes, or "scores".
+
+    `sign` is -1 where lower is better. With `ignores_priors`, all constant guesses score alike.
+    """
+
+    formula: Callable[[np.ndarray, np.ndarray, bool], Terms]
+    meaning: str
+    reads: str
+    sign: int = 1
+    most: float = 1.0
+    ignores_priors: bool = False
+
+    def terms(self, targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+        return self.formula(np.asarray(targets) > 0, np.asarray(scores, float), multilabel)
+
+
+METRICS = {
+    "lwlrap": Metric(
+        _lwlrap,
+        "for each true label, the share of true labels among those ranked at or above it",
+        "scores",
+    ),
+    "roc_auc": Metric(
+        _roc_auc,
+        "the chance that a clip of a class outscores a clip of another, averaged over classes",
+        "scores",
+        ignores_priors=True,
+    ),
+    "average_precision": Metric(
+        _average_precision,
+        "the area under each class's precision-recall curve, averaged over classes",
+        "scores",
+        ignores_priors=True,
+    ),
+    "accuracy": Metric(_accuracy, "the share of clips whose labels are exactly right", "labels"),
+    "balanced_accuracy": Metric(
+        _balanced_accuracy,
+        "the share of each class's clips that are guessed right, averaged over classes",
+        "labels",
+        ignores_priors=True,
+    ),
+    "macro_f1": Metric(
+        _f1, "the harmonic mean of precision and recall, averaged over classes", "labels"
+    ),
+    "log_loss": Metric(
+        _log_loss,
+        "minus the log of the probability given to the truth; lower is better",
+        "scores",
+        sign=-1,
+        most=np.inf,
+    ),
+}
+SPELLINGS = {name.replace("macro_", "").replace("_", ""): name for name in METRICS}
+SPELLINGS |= {"auc": "roc_auc", "auroc": "roc_auc", "ap": "average_precision"}
+
+
+def places(name: str) -> int:
+    """The k of MAP@k, and 0 for any other metric."""
+    found = re.fullmatch(r"map([1-9]\d{0,2})", name)
+    return int(found[1]) if found else 0
+
+
+def metric_name(text: str) -> str:
+    """A metric's name in records, from any usual spelling: MAP@3 is map3. Empty stays empty."""
+    plain = re.sub(r"[\W_]|macro", "", text.casefold())
+    if not text or places(plain):
+        return plain
+    if plain not in SPELLINGS:
+        raise EarmarkError(f"Unknown metric {text!r}. {suggest(text.lower(), ['map@3', *METRICS])}")
+    return SPELLINGS[plain]
+
+
+def metric(name: str) -> Metric:
+    if k := places(name):
+        meaning = f"a clip earns 1/n when its label is guess number n, for n up to {k}"
+        return Metric(partial(_map_at, k), meaning, "ranking")
+    return METRICS[name]
+
+
+def mean_ratio(earned: np.ndarray, possible: np.ndarray) -> np.ndarray:
+    """The metric from summed terms, over the columns that have anything to earn; NaN if none."""
+    ratios = np.divide(earned, possible, out=np.zeros(earned.shape), where=possible > 0)
+    with np.errstate(invalid="ignore"):
+        return ratios.sum(axis=-1) / (possible > 0).sum(axis=-1)
+
+
+def score(targets: np.ndarray, scores: np.ndarray, name: str, *, multilabel: bool = False) -> float:
+    """The metric `name` of (clips, classes) `scores` against `targets` of 0 and 1."""
+    earned, possible = metric(name).terms(targets, scores, multilabel)
+    return round(float(mean_ratio(earned.sum(axis=0), possible.sum(axis=0))), 12)

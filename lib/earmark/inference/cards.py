@@ -1,0 +1,117 @@
+"""The card that travels with a model: what its graphs take, and how their scores are joined."""
+
+import json
+import os
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from earmark.errors import EarmarkError
+from earmark.inference.windows import Windows
+
+CARD = "model.json"
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Familiarity:
+    """`examples` holds embeddings of training clips; known sounds mostly reach `threshold`."""
+
+    examples: Path
+    threshold: float
+    spread: float
+
+
+@dataclass(frozen=True)
+class Network:
+    """One way from samples to a clip's scores.
+
+    `files` are ONNX graphs, run in order on each of the `windows`. Without windows, the one file
+    is a pickled function of whole clips, which `requires` these packages.
+
+    In a detector, the last graph gives "frames": (windows, frames, classes) logits. Or the network
+    is one of clips, and scores `span` seconds at a time.
+    """
+
+    files: tuple[Path, ...]
+    sample_rate: int
+    level: str
+    windows: Windows | None
+    pooling: str = "mean"
+    pool_logits: bool = False
+    power: float = 1.0
+    familiarity: Familiarity | None = None
+    requires: list[str] = field(default_factory=list)
+    span: float = 0.0
+
+    @property
+    def seconds(self) -> float:
+        """How much a detector's network hears at once."""
+        return (
+            self.windows.length / self.sample_rate if self.windows and not self.span else self.span
+        )
+
+
+@dataclass(frozen=True)
+class Detector:
+    """How scores for frames of `step` seconds become events. Other lengths are in frames.
+
+    Scores are averaged over `smoothing` frames. A run at `level` or above is a candidate, and runs
+    up to `gap` apart are one. If classes are `exclusive`, runs are found in their sum, and go to
+    the likeliest. A candidate is kept if it is no shorter than `shortest` and its mean score
+    reaches its class's threshold. It then grows by `margin` at both ends.
+    """
+
+    step: float
+    thresholds: list[float]
+    level: float = 0.5
+    smoothing: int = 1
+    gap: int = 0
+    shortest: int = 1
+    margin: float = 0.5
+    exclusive: bool = False
+
+
+@dataclass(frozen=True)
+class Card:
+    """The scores are the product of the networks', each raised to its power, renormalised."""
+
+    classes: list[str]
+    multilabel: bool
+    networks: list[Network]
+    detector: Detector | None = None
+
+    def text(self, folder: Path) -> str:
+        """JSON, with paths as they lie from `folder`."""
+
+        def relative(path: Path) -> str:
+            return Path(os.path.relpath(path, folder)).as_posix()
+
+        return json.dumps({"format": FORMAT} | asdict(self), indent=1, default=relative) + "\n"
+
+    @classmethod
+    def read(cls, folder: Path) -> "Card":
+        def place(name: str) -> Path:
+            if not (path := (folder / name).resolve()).is_file():
+                raise EarmarkError(f"The model in {folder} lacks its file {name}.")
+            return path
+
+        def network(given: dict[str, Any]) -> Network:
+            cut, known = given["windows"], given["familiarity"]
+            return replace(
+                Network(**given),
+                files=tuple(map(place, given["files"])),
+                windows=cut and Windows(**cut),
+                familiarity=known and Familiarity(**known | {"examples": place(known["examples"])}),
+            )
+
+        try:
+            card = json.loads((folder / CARD).read_text(encoding="utf-8"))
+            if card["format"] > FORMAT:
+                raise EarmarkError(f"{folder} was written by a newer Earmark. Upgrade to use it.")
+            networks, detector = list(map(network, card["networks"])), card.get("detector")
+            return cls(
+                card["classes"], card["multilabel"], networks, detector and Detector(**detector)
+            )
+        except (ValueError, KeyError, TypeError) as error:
+            raise EarmarkError(f"{folder / CARD} is damaged: {error}") from error

@@ -1,0 +1,194 @@
+"""A card's networks, loaded: clips in, probabilities out."""
+
+import pickle
+from collections.abc import Iterator, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from earmark.errors import EarmarkError
+from earmark.inference import ood
+from earmark.inference.cards import Card, Network
+from earmark.inference.graphs import Graph
+from earmark.inference.logits import combine, logits, probabilities
+from earmark.inference.waves import Wave, centred
+from earmark.inference.windows import (
+    SAMPLES_AT_ONCE,
+    Outputs,
+    Windows,
+    over_windows,
+    pool,
+    window_starts,
+)
+
+SILENT_DBFS = -90
+SILENT_LOGIT = -16
+STEPS_IN_SPAN = 4
+
+
+class Clip(NamedTuple):
+    """A clip at each rate that the networks take, and its recorded level in dBFS."""
+
+    waves: dict[int, Wave]
+    decibels: float
+
+    @classmethod
+    def of(cls, samples: dict[int, np.ndarray], level: str) -> "Clip":
+        samples = {rate: centred(values, level) for rate, values in samples.items()}
+        widest = samples[max(samples)]
+        power = float(widest @ widest) / max(len(widest), 1)
+        waves = {rate: Wave.of(values, rate, level) for rate, values in samples.items()}
+        return cls(waves, 10 * np.log10(power + 1e-20))
+
+
+class Ensemble:
+    """A graph that several networks start with is loaded once, and run once."""
+
+    def __init__(self, card: Card, *, threads: int, trust_code: bool = False) -> None:
+        self.card, self.threads = card, threads
+        self.classes, self.networks = card.classes, card.networks
+        self.rates = sorted({network.sample_rate for network in card.networks})
+        self.level = card.networks[0].level
+        self._loaded: dict[Path, Any] = {}
+        for network in card.networks:
+            for path in set(network.files) - set(self._loaded):
+                self._loaded[path] = Graph(path) if network.windows else _unpickle(path, trust_code)
+            if known := network.familiarity:
+                self._loaded[known.examples] = ood.directions(np.load(known.examples))
+
+    def scores(self, clips: Sequence[Clip], *, closed_set: bool = False) -> np.ndarray:
+        """(clips, classes). Unless `closed_set`, a silent or unfamiliar clip's scores shrink."""
+        results = self._results(clips, self.networks)
+        powers = [network.power for network in self.networks]
+        scores = combine([own for own, _ in results], powers, multilabel=self.card.multilabel)
+        if closed_set or self.level == "peak":  # a model of format 1 keeps its predictions
+            return scores
+        margins = np.zeros(len(clips))
+        for network, (_, embeddings) in zip(self.networks, results, strict=True):
+            if (known := network.familiarity) and embeddings is not None:
+                cosines = ood.directions(embeddings) @ self._loaded[known.examples].T
+                margin = (ood.similarity(cosines) - known.threshold) / known.spread
+                margins += margin * network.power / sum(powers)
+        margins[[clip.decibels < SILENT_DBFS for clip in clips]] = -np.inf
+        return scores * ood.shrinkage(margins)[:, None]
+
+    def embeddings(self, clips: Sequence[Clip]) -> np.ndarray:
+        """The first network's vector for each clip."""
+        if (vectors := self._results(clips, self.networks[:1])[0][1]) is None:
+            raise EarmarkError("This model has no embedding. Choose another member.")
+        return vectors
+
+    def over_time(
+        self, samples: dict[int, np.ndarray]
+    ) -> Iterator[tuple[np.ndarray, float, np.ndarray]]:
+        """A detector's terms, which add up to its logits. Silent windows hold nothing.
+
+        Each is its windows' starts and length in seconds, and (windows, frames, classes) logits.
+        """
+        for span in sorted({network.span for network in self.networks} - {0}):
+            yield self._over_spans(samples, span)
+        framed = [network for network in self.networks if not network.span]
+        for (first, rate, windows), group in _by_first_stage(framed).items():
+            assert windows is not None
+            x = samples[rate]
+            x = np.pad(x, (0, max(windows.length - len(x), 0)))
+            starts = window_starts(len(x), windows.length, windows.hop or windows.length // 2)
+            cuts = np.lib.stride_tricks.sliding_window_view(x, windows.length)
+            count = len(starts) * windows.length // (8 * SAMPLES_AT_ONCE) + 1
+            parts = np.array_split(starts, min(count, len(starts)))
+            values = np.concatenate([self._frames(first, group, cuts[part]) for part in parts])
+            yield starts / rate, windows.length / rate, values
+
+    def _frames(self, first: Path, group: dict[int, Network], cuts: np.ndarray) -> np.ndarray:
+        """Each window is scaled to its own peak, since the recording's is not known yet."""
+        highest, lowest = cuts.max(axis=1), cuts.min(axis=1)
+        cuts /= np.maximum(highest, -lowest)[:, None] + np.float32(1e-20)
+        outputs, silent = self._run(first, group, cuts), (highest - lowest < 1e-7)[:, None, None]
+        terms = [
+            network.power * np.where(silent, np.float32(SILENT_LOGIT), outputs[f"frames {at}"])
+            for at, network in group.items()
+        ]
+        return np.sum(terms, axis=0)
+
+    def _over_spans(
+        self, samples: dict[int, np.ndarray], span: float
+    ) -> tuple[np.ndarray, float, np.ndarray]:
+        networks = [network for network in self.networks if network.span == span]
+        rate = networks[0].sample_rate
+        length = round(span * rate)
+        starts = window_starts(len(samples[rate]), length, length // STEPS_IN_SPAN) / rate
+        clips = [
+            Clip.of(
+                {r: x[round(at * r) :][: round(span * r)] for r, x in samples.items()}, self.level
+            )
+            for at in starts
+        ]
+        silent = np.array([[clip.decibels < 2 * SILENT_DBFS] for clip in clips])
+        terms = [
+            network.power * np.where(silent, SILENT_LOGIT, logits(scores, multilabel=True))
+            for network, (scores, _) in zip(networks, self._results(clips, networks), strict=True)
+        ]
+        return starts, span, np.array(terms, np.float32).sum(axis=0)[:, None]
+
+    def _results(
+        self, clips: Sequence[Clip], networks: list[Network]
+    ) -> list[tuple[np.ndarray, np.ndarray | None]]:
+        """Each network's probabilities, and its embeddings if it has any."""
+        results: dict[int, tuple[np.ndarray, np.ndarray | None]] = {}
+        for (first, rate, windows), group in _by_first_stage(networks).items():
+            waves = [clip.waves[rate] for clip in clips]
+            if windows is None:
+                scores = self._loaded[first]([wave.normalised() for wave in waves])
+                results |= dict.fromkeys(group, (np.asarray(scores), None))
+                continue
+            outputs = over_windows(partial(self._run, first, group), waves, windows, self.threads)
+            for at, network in group.items():
+                scores = pool(
+                    [own[f"scores {at}"] for own in outputs],
+                    network.pooling,
+                    logits=network.pool_logits,
+                    multilabel=self.card.multilabel,
+                )
+                name = next((n for n in (f"embedding {at}", "embedding") if n in outputs[0]), None)
+                vectors = np.array([own[name].mean(axis=0) for own in outputs]) if name else None
+                results[at] = (scores, vectors)
+        return [results[at] for at in range(len(networks))]
+
+    def _run(self, first: Path, group: dict[int, Network], samples: np.ndarray) -> Outputs:
+        shared = self._loaded[first]({"samples": samples})
+        kept = {name: shared[name] for name in {"embedding"} & set(shared)}
+        for at, network in group.items():
+            values = shared
+            for path in network.files[1:]:
+                values = self._loaded[path](values)
+            if "frames" in values:
+                kept[f"frames {at}"] = values["frames"]
+                values["scores"] = probabilities(values["frames"].max(axis=1), multilabel=True)
+            kept[f"scores {at}"] = values["logits" if network.pool_logits else "scores"]
+            if values.get("embedding") is not shared.get("embedding"):
+                kept[f"embedding {at}"] = values["embedding"]
+        return kept
+
+
+def _by_first_stage(
+    networks: list[Network],
+) -> dict[tuple[Path, int, Windows | None], dict[int, Network]]:
+    sharing: dict[tuple[Path, int, Windows | None], dict[int, Network]] = {}
+    for at, network in enumerate(networks):
+        start = (network.files[0], network.sample_rate, network.windows)
+        sharing.setdefault(start, {})[at] = network
+    return sharing
+
+
+def _unpickle(path: Path, trust_code: bool) -> Any:
+    if not trust_code:
+        raise EarmarkError(
+            f"{path} is Python code, and loading it runs it. If you trust where it came from, "
+            "add --trust-code (in Python, trust_code=True). Or choose another --member."
+        )
+    try:
+        return pickle.loads(path.read_bytes())
+    except Exception as error:  # whatever the pickled code raises
+        raise EarmarkError(f"{path} doesn't load here: {error!r}") from error

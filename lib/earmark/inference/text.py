@@ -1,0 +1,46 @@
+"""Text in the cells of tables: spellings, several labels in one, and what looks like a formula."""
+
+import csv
+import io
+import re
+import unicodedata
+from collections.abc import Iterable
+
+SEPARATORS = ",;|"
+FLOATED = re.compile(r"^(-?\d+)\.0+$")  # a whole number, saved from a column of floats
+FORMULA = re.compile(r"'*[=+\-@\t\r]")
+
+
+def tidy(label: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", label).split())
+
+
+def normalise_label(label: str) -> str:
+    """Labels with one identity differ only by case or spacing, or as 3 and 3.0 do."""
+    return FLOATED.sub(r"\1", tidy(label).casefold().replace(" ", ""))
+
+
+def join(labels: Iterable[str], separator: str = ",") -> str:
+    """Labels in one cell, with quotes around any that contain the separator."""
+    text = io.StringIO()
+    csv.writer(text, delimiter=separator, lineterminator="").writerow(labels)
+    return text.getvalue()
+
+
+def split(cell: str, separator: str = ",") -> list[str]:
+    parts = next(csv.reader([tidy(cell)], delimiter=separator, skipinitialspace=True), [])
+    return [part.strip() for part in parts if part.strip()]
+
+
+def escape_formula(text: str) -> str:
+    """`text` behind an apostrophe if a spreadsheet would take it for a formula."""
+    return f"'{text}" if FORMULA.match(text) else text
+
+
+def unescape_formula(text: str) -> str:
+    return text[1:] if text.startswith("'") and FORMULA.match(text) else text
+
+
+def column_key(name: str) -> str:
+    """A column's name without its case, spaces and punctuation."""
+    return re.sub(r"[\W_]", "", name.casefold()) or name

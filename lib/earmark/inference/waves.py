@@ -1,0 +1,126 @@
+"""From decoded blocks to what a model takes: one channel, at its rate and at a known level.
+
+A `level` is one of three ways to do that.
+
+- "robust" turns an inverted channel back, removes a constant offset, and scales the clip to its
+  peak, not counting stray clicks.
+- "recorded" does the same, but leaves the scale as it was recorded.
+- "peak" averages the channels and scales to the largest sample. Models of format 1 learnt on it.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import soxr
+
+from earmark.inference.decode import Block
+
+FULL_SCALE = 32767
+INVERTED_BELOW = -0.5  # a channel's correlation with the loudest one
+MOST_CLICKS, CLICK_REACH_MS = 4, 3
+CLICK_ABOVE = 2.5  # times the peak of all that is not a click
+CLICK_KEPT = 4  # the most that a click keeps, in the same unit
+
+
+@dataclass(frozen=True)
+class Wave:
+    """A clip as 16-bit `codes` that fill their range, and the `scale` that makes them samples."""
+
+    codes: np.ndarray
+    scale: float
+
+    @classmethod
+    def of(cls, samples: np.ndarray, rate: int, level: str = "robust") -> "Wave":
+        peak = reference = float(max(samples.max(initial=0), -samples.min(initial=0)))
+        if peak < 1e-20:
+            return cls(np.zeros(len(samples), np.int16), 0.0)
+        if level == "robust":
+            samples, peak, reference = _declicked(samples, rate, peak)
+        codes, factor = np.empty(len(samples), np.int16), np.float32(FULL_SCALE / peak)
+        for start in range(0, len(samples), 2**20):  # a clip may be hours long
+            codes[start : start + 2**20] = np.rint(samples[start : start + 2**20] * factor)
+        return cls(codes, peak / FULL_SCALE / (1 if level == "recorded" else reference))
+
+    def __len__(self) -> int:
+        return len(self.codes)
+
+    def normalised(self, start: int = 0, stop: int | None = None) -> np.ndarray:
+        """Float32 samples as models take them. Silence stays 0."""
+        return self.codes[start:stop] * np.float32(self.scale)
+
+
+def _declicked(samples: np.ndarray, rate: int, peak: float) -> tuple[np.ndarray, float, float]:
+    """The samples, their peak, and their peak apart from a few brief clicks that tower over it.
+
+    Such a click is turned down, but keeps its shape and still stands out, since it may be the very
+    sound that is labelled. Many clicks, longer ones, and clicks in silence are left as they are.
+    """
+    size = max(rate // 1000, 1)
+    edges = np.arange(0, len(samples), size)
+    heights = np.maximum(np.maximum.reduceat(samples, edges), -np.minimum.reduceat(samples, edges))
+    found: list[tuple[float, int, int]] = []
+    for _ in range(MOST_CLICKS + 1):
+        at = int(heights.argmax())
+        first, last = max(at - CLICK_REACH_MS, 0), at + CLICK_REACH_MS + 1
+        found.append((float(heights[at]), first * size, last * size))
+        heights[first:last] = 0
+    tops = [height for height, _, _ in found]
+    clicks = max((n for n in range(1, len(tops)) if tops[n - 1] > CLICK_ABOVE * tops[n]), default=0)
+    if not clicks or (rest := tops[clicks]) < peak / 1000:
+        return samples, peak, peak
+    samples = samples.copy()
+    for _, start, stop in found[:clicks]:
+        click = samples[start:stop]
+        click *= min(CLICK_KEPT * rest / np.abs(click).max(), 1)
+    return samples, min(peak, CLICK_KEPT * rest), rest
+
+
+def centred(samples: np.ndarray, level: str) -> np.ndarray:
+    """A part of a recording less its own mean. A loud moment elsewhere sways the whole's."""
+    return samples - samples.mean() if level != "peak" and len(samples) else samples
+
+
+def downmixed(blocks: Iterable[Block], level: str) -> Iterator[Block]:
+    """Each block as (time,), with silence in place of anything that is not a number."""
+    covariance = np.zeros((1, 1))
+    for block in blocks:
+        samples, count = block.samples, block.samples.shape[1]
+        if not np.isfinite(samples).all():
+            samples = np.nan_to_num(samples, posinf=0, neginf=0)
+        shares = np.full(count, 1 / count, np.float32)
+        if count > 1 and level != "peak" and len(samples) > 14:
+            covariance = np.cov(samples[::7].T) + (covariance if len(covariance) == count else 0)
+            spreads = np.sqrt(covariance.diagonal())
+            shares[covariance[spreads.argmax()] < INVERTED_BELOW * spreads * spreads.max()] *= -1
+        mono = np.ascontiguousarray(samples[:, 0]) if count == 1 else samples @ shares
+        yield block._replace(samples=mono)
+
+
+def resampled(
+    mono: Iterable[Block], rates: Sequence[int], level: str
+) -> Iterator[dict[int, np.ndarray]]:
+    """Each block at every rate, less the mean of the recording so far."""
+    resamplers: dict[int, soxr.ResampleStream] = {}
+    total, count = 0.0, 0
+    for samples, own, _ in mono:
+        if not count:
+            resamplers = {rate: soxr.ResampleStream(own, rate, 1) for rate in rates if rate != own}
+        count += len(samples)
+        if level != "peak":
+            total += float(samples.sum(dtype=np.float64))
+            samples = samples - np.float32(total / count)
+        yield {
+            r: resamplers[r].resample_chunk(samples) if r in resamplers else samples for r in rates
+        }
+    if count:
+        end = np.zeros(0, np.float32)
+        yield {
+            r: resamplers[r].resample_chunk(end, True) if r in resamplers else end for r in rates
+        }
+
+
+def whole_clip(mono: Iterable[Block], rates: Sequence[int], level: str) -> dict[int, np.ndarray]:
+    """All the samples at each rate. Empty for a recording without any."""
+    parts = list(resampled(mono, rates, level))
+    return {rate: np.concatenate([part.pop(rate) for part in parts]) for rate in rates if parts}

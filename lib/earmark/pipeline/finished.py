@@ -1,0 +1,78 @@
+"""A finished experiment's blend, or one member, as one card. It is quick to import."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from earmark.data.out_folder import PROVENANCE, are_whole, predicting_folders, table_name
+from earmark.errors import EarmarkError, suggest
+from earmark.inference.cards import CARD, FORMAT, Card, Detector
+from earmark.inference.listing import EXPERIMENT_MARKER, is_experiment
+from earmark.system.files import read_json
+
+
+def finished_card(out: Path, member: str | None = None) -> Card:
+    """`out` may also be an exported folder."""
+    out = out.expanduser().resolve()
+    if not is_experiment(out) and read_json(out / CARD).get("networks") and member is None:
+        return Card.read(out)
+    facts, blend = _facts(out), read_json(out / "ensemble" / "blend.json")
+    if member is None and not blend:
+        raise EarmarkError(f"{out} has no finished blend. Finish the run, or name a member.")
+    powers, pooling = ({member: 1.0}, None) if member else (blend["powers"], blend["pooling"])
+    folders = {
+        name: _fold_folders(out, name, blend.get("folds", {}).get(name, facts["folds"]), facts)
+        for name in powers
+    }
+    cards = _cards(out, [folder for own in folders.values() for folder in own])
+    networks = []
+    for name, own in folders.items():
+        for folder in own:
+            has_choice = pooling and (folder / table_name("oof", pooling)).exists()
+            networks += [
+                replace(
+                    network,
+                    power=network.power * powers[name] / len(own),
+                    pooling=str(pooling) if has_choice else network.pooling,
+                )
+                for network in cards[folder].networks
+            ]
+    plain = [card.detector for card in cards.values() if card.detector]
+    detector = min(plain, key=lambda own: own.step, default=None)
+    if fitted := blend.get("detectors", {}).get(member) if member else blend.get("detector"):
+        detector = Detector(**fitted)
+    return Card(facts["classes"], facts["multilabel"], networks, detector)
+
+
+def _facts(out: Path) -> dict[str, Any]:
+    facts = read_json(out / EXPERIMENT_MARKER) if is_experiment(out) else {}
+    if facts.get("format") == FORMAT and "fingerprint" in facts:
+        return facts
+    from earmark.data.dataset import Dataset  # slow to import. It names any other trouble
+
+    dataset = Dataset.load(out)
+    return facts | {"fingerprint": dataset.fingerprint, "folds": dataset.folds}
+
+
+def _fold_folders(out: Path, name: str, folds: list[int], facts: dict[str, Any]) -> list[Path]:
+    known = [path.name for path in out.glob("members/*")]
+    if name not in known:
+        raise EarmarkError(f"{out.name} has no member {name!r}. {suggest(name, known)}")
+    folders = predicting_folders(out, name, folds)
+    if not are_whole([read_json(f / PROVENANCE) for f in folders], facts["fingerprint"]):
+        raise EarmarkError(f"Not every fold of {name} is trained and current. Finish the run.")
+    if not all((folder / CARD).exists() for folder in folders):
+        raise EarmarkError(
+            f"The member {name} saved its predictions but no model, so it can't be used, alone or "
+            "in a blend. Give the model to its notebook's `finish`, or choose another --member."
+        )
+    return folders
+
+
+def _cards(out: Path, folders: list[Path]) -> dict[Path, Card]:
+    places = {folder: folder for folder in folders}
+    if old := [folder for folder in folders if "kind" in read_json(folder / CARD)]:
+        from earmark.migration.folds import converted
+
+        places |= converted(out, old)
+    return {folder: Card.read(place) for folder, place in places.items()}

@@ -1,0 +1,66 @@
+"""Pieces of HTML that notebooks and the report share. Users' text is always escaped."""
+
+import base64
+import html
+import io
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from earmark.inference.waves import Wave
+from earmark.system.terminal import presentable
+
+EXCERPT_SECONDS = 3
+
+
+def table_html(rows: pd.DataFrame, *, index: bool = True) -> str:
+    """Whole numbers without decimals, and scores with three."""
+
+    def number(value: float) -> str:
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3f}"
+
+    named = presentable(rows).rename_axis(index=None, columns=None)
+    with pd.option_context("display.max_colwidth", None):
+        return named.to_html(float_format=number, na_rep="", border=0, index=index)
+
+
+def facts_html(values: Mapping[str, Any]) -> str:
+    def text(value: Any) -> str:
+        if isinstance(value, Mapping):
+            return ", ".join(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in value.items())
+        return str(value)
+
+    cell = '<{0} style="text-align:left;vertical-align:top">{1}</{0}>'.format
+    rows = [
+        cell("th", html.escape(k)) + cell("td", html.escape(text(v)))
+        for k, v in values.items()
+        if v != []
+    ]
+    return f'<table class="facts"><tr>{"</tr><tr>".join(rows)}</tr></table>'
+
+
+def loudest(wave: Wave, rate: int) -> np.ndarray:
+    """The excerpt around a clip's loudest sample."""
+    length = EXCERPT_SECONDS * rate
+    start = int(np.clip(wave.codes.argmax() - length // 3, 0, max(len(wave) - length, 0)))
+    return wave.normalised(start, start + length)
+
+
+def player_html(samples: np.ndarray, rate: int) -> str:
+    """A player for a few seconds of sound, as MP3, which every browser plays."""
+    import av
+
+    samples = np.pad(samples, (0, rate // 10))
+    samples = (0.8 * samples / max(np.abs(samples).max(), 1e-9)).astype(np.float32)
+    frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
+    frame.sample_rate = rate
+    data = io.BytesIO()
+    with av.open(data, "w", format="mp3") as container:
+        quickest = {"compression_level": "7"}
+        stream: Any = container.add_stream("mp3", 32000, quickest, layout="mono", bit_rate=40000)
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    source = f"data:audio/mpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
+    return f'<audio controls style="height:32px;width:100%" src="{source}"></audio>'

@@ -1,1 +1,0 @@
-"""An experiment's folder: its paths, and the records kept in it."""

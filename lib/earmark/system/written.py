@@ -1,0 +1,68 @@
+"""The one record of which files Earmark wrote, and so may replace.
+
+A hidden folder beside each such file holds the fingerprints of the contents that Earmark gave it.
+A file with any other content is the user's, even if it is empty or looks like an output.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from earmark.errors import EarmarkError, format_list
+from earmark.system.files import atomic_write, file_digest
+
+RECORDS = ".earmark-written"
+
+
+def _record_of(path: Path) -> Path:
+    return path.parent / RECORDS / path.name
+
+
+def is_ours(path: Path) -> bool:
+    """Whether `path` is a file that is exactly as Earmark wrote it."""
+    record = _record_of(path)
+    if path.is_symlink() or not (path.is_file() and record.is_file()):
+        return False
+    return file_digest(path).encode() in record.read_bytes()
+
+
+def is_replaceable(path: Path) -> bool:
+    return not os.path.lexists(path) or is_ours(path)
+
+
+def require_replaceable(*paths: Path) -> None:
+    """Raise an error if writing these files would destroy anything of the user's."""
+    if theirs := [path for path in paths if not is_replaceable(path)]:
+        raise EarmarkError(
+            f"Won't replace what Earmark didn't write, or what was edited since: "
+            f"{format_list(theirs, 5)}. Choose another name, or move it away."
+        )
+
+
+def record(path: Path, content: Path | None = None) -> None:
+    """Note that Earmark wrote `path`: as it is now, or as its replacement `content`."""
+    _record_of(path).parent.mkdir(exist_ok=True)
+    with _record_of(path).open("a", encoding="ascii") as file:
+        file.write(f"{file_digest(content or path)}\n")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Yield a scratch path that becomes `path` if the block finishes and `path` is replaceable."""
+    with atomic_write(path) as scratch:
+        yield scratch
+        require_replaceable(path)
+        record(path, scratch)  # first, so that whichever version a kill leaves is known
+
+
+def write(path: Path, content: bytes) -> None:
+    with replacing(path) as scratch:
+        scratch.write_bytes(content)
+
+
+def remove(path: Path) -> None:
+    """Delete the file and its record, unless it is the user's."""
+    if is_ours(path):
+        path.unlink()
+    _record_of(path).unlink(missing_ok=True)
