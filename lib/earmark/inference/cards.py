@@ -10,7 +10,7 @@ from earmark.errors import EarmarkError
 from earmark.inference.windows import Windows
 
 CARD = "model.json"
-FORMAT = 2
+FORMAT = 3
 
 
 @dataclass(frozen=True)
@@ -27,7 +27,8 @@ class Network:
     """One way from samples to a clip's scores.
 
     `files` are ONNX graphs, run in order on each of the `windows`. Without windows, the one file
-    is a pickled function of whole clips, which `requires` these packages.
+    is a pickled function of whole clips, which `requires` these packages and this version of
+    `python`, such as "3.14".
 
     In a detector, the last graph gives "frames": (windows, frames, classes) logits. Or the network
     is one of clips, and scores `span` seconds at a time.
@@ -43,6 +44,7 @@ class Network:
     familiarity: Familiarity | None = None
     requires: list[str] = field(default_factory=list)
     span: float = 0.0
+    python: str = ""
 
     @property
     def seconds(self) -> float:

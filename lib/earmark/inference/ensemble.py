@@ -1,6 +1,7 @@
 """A card's networks, loaded: clips in, probabilities out."""
 
 import pickle
+import sys
 from collections.abc import Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -54,7 +55,10 @@ class Ensemble:
         self._loaded: dict[Path, Any] = {}
         for network in card.networks:
             for path in set(network.files) - set(self._loaded):
-                self._loaded[path] = Graph(path) if network.windows else _unpickle(path, trust_code)
+                if network.windows:
+                    self._loaded[path] = Graph(path)
+                else:
+                    self._loaded[path] = _unpickle(path, network.python, trust_code)
             if known := network.familiarity:
                 self._loaded[known.examples] = ood.directions(np.load(known.examples))
 
@@ -182,7 +186,14 @@ def _by_first_stage(
     return sharing
 
 
-def _unpickle(path: Path, trust_code: bool) -> Any:
+def _unpickle(path: Path, python: str, trust_code: bool) -> Any:
+    running = f"{sys.version_info.major}.{sys.version_info.minor}"
+    if python and python != running:
+        raise EarmarkError(
+            f"{path} was pickled under Python {python}, and could crash Python {running}. "
+            "Either export the model (earmark export OUT model/) and run model/predict.py under "
+            f"Python {python}, or train this member again. Other members still work with --member."
+        )
     if not trust_code:
         raise EarmarkError(
             f"{path} is Python code, and loading it runs it. If you trust where it came from, "
