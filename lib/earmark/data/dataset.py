@@ -11,11 +11,13 @@ import pandas as pd
 
 from earmark.data import labels
 from earmark.data.clips import Clips
+from earmark.data.out_folder import set_aside
 from earmark.errors import EarmarkError
 from earmark.inference.listing import EXPERIMENT_MARKER
+from earmark.system import written
 from earmark.system.files import digest, read_json, write_json, write_text
 
-FORMAT = 2
+FORMAT = 3
 COLUMNS = {
     "fname": str,
     "label": str,
@@ -43,6 +45,7 @@ COLUMNS = {
 PLAIN_CLIP = {"annotated": "", "secondary": "", "start": np.nan, "end": np.nan, "scored": 1}
 LATER_COLUMNS = {"group": ""} | PLAIN_CLIP  # an earlier clip table may end before any of these
 EVENT_COLUMNS = {"fname": str, "start": float, "end": float, "label": str, "present": int}
+PRESENT, ABSENT, UNKNOWN = 1, 0, -1  # an event's `present`
 ANNOTATIONS = "annotations.csv"
 
 
@@ -96,6 +99,7 @@ class Dataset:
     events: pd.DataFrame | None = field(default=None, repr=False)
     submission_rows: list[str] = field(default_factory=list, repr=False)
     submission_window: float = 0.0
+    submission_cells: list[str] | None = field(default=None, repr=False)
     unlabelled: list[str] = field(default_factory=list, repr=False)
 
     def __post_init__(self) -> None:
@@ -173,6 +177,9 @@ class Dataset:
             groups=rows["source"].to_numpy(),
             targets=self.targets(rows["label"].where(rows["split"] == "train", "")),
             verified=rows["verified"].to_numpy(bool),
+            seconds=rows["seconds"].to_numpy(float),
+            recorded_rates=rows["rate"].to_numpy(int),
+            annotated=rows["annotated"].replace("", "clip").to_numpy(object),
             rate=rate,
             level=self.level,
             multilabel=self.multilabel,
@@ -183,15 +190,24 @@ class Dataset:
     def write_clips(self, path: Path) -> None:
         write_text(path, self.clips.to_csv(index=False, lineterminator="\n"))
 
-    def save(self, out: Path) -> None:
+    def save(self, out: Path) -> list[str]:
+        """Write the tables into `out`. Gives a sentence on each edited one that was moved aside."""
         names = [name for name in self.__dataclass_fields__ if name not in ("clips", "extras")]
         facts = {name: getattr(self, name) for name in names} | {"events": self.events is not None}
         facts["root"] = os.path.relpath(self.root.resolve(), out.resolve())
         derived = {"fingerprint": self.fingerprint, "folds": self.folds}  # for `predict`
         write_json(out / EXPERIMENT_MARKER, {"format": FORMAT} | facts | derived)
-        self.write_clips(out / "clips.csv")
-        if self.events is not None:
-            write_text(out / ANNOTATIONS, self.events.to_csv(index=False, lineterminator="\n"))
+        kept = []
+        for name, table in {"clips.csv": self.clips, ANNOTATIONS: self.events}.items():
+            if table is None:
+                continue
+            path, content = out / name, table.to_csv(index=False, lineterminator="\n").encode()
+            if path.is_file() and path.read_bytes() == content:
+                continue
+            if not written.is_replaceable(path):
+                kept.append(f"{name} may hold your changes. It is kept as {set_aside(out, path)}.")
+            written.write(path, content)
+        return kept
 
     @classmethod
     def load(cls, out: Path) -> Dataset:

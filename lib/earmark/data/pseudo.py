@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -53,9 +52,13 @@ def as_split(dataset: Dataset, rows: pd.DataFrame, rate: int) -> Clips:
     """Each recording is a source of its own. They count as verified, so nothing vets them."""
     names = rows["path"] + rows["start"].map(" at {:g} s".format, na_action="ignore").fillna("")
     sources = dataset.clips["source"].max() + 1 + pd.factorize(rows["audio_id"])[0]
-    return dataset.split(
-        rows.assign(fname=names, source=sources, label="", split="", verified=1), rate
-    )
+    rows = rows.assign(fname=names, source=sources, label="", split="", annotated="", verified=1)
+    rows = rows.assign(seconds=rows["end"] - rows["start"], rate=dataset.train["rate"].median())
+    clips = dataset.split(rows, rate)
+    seconds = [
+        len(clips.wave(row)) / rate if np.isnan(s) else s for row, s in enumerate(clips.seconds)
+    ]
+    return replace(clips, seconds=np.array(seconds))
 
 
 def write_labels(path: Path, rows: pd.DataFrame, scores: np.ndarray, classes: list[str]) -> None:
@@ -78,6 +81,4 @@ def with_pseudo_labels(train: Clips, dataset: Dataset, path: Path) -> Clips:
     )
     extra = as_split(dataset, table.iloc[:, :4].set_axis(PLACE, axis=1), train.rate)
     extra = extra.relabelled(table.iloc[:, 4:].to_numpy(float))
-    arrays = [name for name, value in vars(train).items() if isinstance(value, np.ndarray)]
-    joined: dict[str, Any] = {k: np.concatenate([vars(train)[k], vars(extra)[k]]) for k in arrays}
-    return replace(train, **joined)
+    return train + extra

@@ -96,6 +96,7 @@ def read_dataset(
         events=None if layout.events is None else event_folds.event_table(layout.events, clips),
         submission_rows=layout.submission_rows,
         submission_window=layout.submission_window,
+        submission_cells=getattr(layout, "submission_cells", None),
         unlabelled=layout.unlabelled,
     )
     dataset, count = with_groups(dataset, options, fold_count)
