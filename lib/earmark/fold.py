@@ -161,10 +161,15 @@ class Fold:
         dataset = self.experiment.dataset
         return pd.DataFrame({name: oof_scores(dataset, own) for name, own in tables.items()}).T
 
-    def headline(self, targets: np.ndarray, scores: np.ndarray) -> float:
+    def score(self, targets: np.ndarray, scores: np.ndarray) -> float:
         """The experiment's metric, signed so that higher is better."""
         hard = self.train[:0].relabelled(targets).hard_targets
         return headline_score(self.experiment.dataset, hard, scores)
+
+    headline = score
+
+    def validation_split(self, share: float) -> tuple[Clips, Clips | None]:
+        return validation_slice(self.train, share)
 
     def fit(
         self,

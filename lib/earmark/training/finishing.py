@@ -35,11 +35,13 @@ class Finishing:
     events: pd.DataFrame | None
 
     def save_models(self, models: list[Model], both_poolings: bool) -> None:
+        if self.events is not None:
+            models = [model.framewise() for model in models]
         held_out, test = ([m.summarised(part) for m in models] for part in self._to_score())
 
         def joined(results: list[Outputs], how: str | None) -> np.ndarray:
             own = [result[how or m.pooling] for m, result in zip(models, results, strict=True)]
-            powers = [model.power for model in models]
+            powers = [model.blend_weight for model in models]
             return (
                 own[0]
                 if powers == [1]

@@ -22,12 +22,10 @@ from earmark.errors import EarmarkError
 from earmark.system import hardware
 from earmark.training.batches import Batch
 from earmark.training.loop import Arrays, loss_extras
+from earmark.training.stages import chosen_outputs
 
 if TYPE_CHECKING:
     import onnx
-
-if tensorflow_start.working_device() == "/CPU:0":
-    tf.device("/CPU:0").__enter__()  # for good, in case there is a GPU that doesn't work
 
 
 @contextmanager
@@ -43,6 +41,12 @@ def mixed_precision(precision: str) -> Iterator[None]:
         yield
     finally:
         keras.config.set_dtype_policy(before)
+
+
+def _as_float32(values: Any) -> Any:
+    if isinstance(values, tuple | list):
+        return tuple(map(_as_float32, values))
+    return tf.cast(values, tf.float32) if tf.is_tensor(values) else np.asarray(values, np.float32)
 
 
 class KerasLearner:
@@ -70,15 +74,15 @@ class KerasLearner:
         self._step = tf.function(self._update, autograph=False)
 
     def step(self, batch: Batch, rate: float, done: float) -> tuple[float, np.ndarray]:
-        inputs, targets = (np.asarray(x, np.float32) for x in batch[:2])
+        inputs, targets = _as_float32(batch.inputs), _as_float32(batch.targets)
         losses = self._step(inputs, targets, batch.verified, np.array([rate, done], "f")).numpy()
-        return float(losses.mean()), np.resize(losses != 0, len(targets))
+        return float(losses.mean()), np.resize(losses != 0, len(batch.inputs))
 
     def _update(self, inputs: Any, targets: Any, verified: Any, place: Any) -> tf.Tensor:
         extras = loss_extras(self.loss, verified=verified, done=place[1])
         with tf.GradientTape() as tape:
             for part in self.parts:
-                inputs = tf.cast(part(inputs, training=True), tf.float32)
+                inputs = _as_float32(part(inputs, training=True))
             losses = self.loss(targets, inputs, **extras)
             total = tf.reduce_mean(losses) + sum(
                 extra for part in self.parts for extra in part.losses
@@ -108,13 +112,16 @@ class KerasLearner:
 class KerasStage:
     """A Keras model as a stage of a `Model`. It predicts in float32, however it trained."""
 
-    def __init__(self, model: keras.Model) -> None:
-        self.model, self.variables = model, model.trainable_weights
+    def __init__(self, model: keras.Model, *, framewise: bool = False) -> None:
+        self.model, self.variables, self.framewise = model, model.trainable_weights, framewise
         self._traced = cache(self._trace)
+
+    def _run(self, x: tf.Tensor) -> tf.Tensor:
+        return chosen_outputs(self.model(x, training=False), framewise=self.framewise)[0]
 
     def _trace(self, shape: tuple[int | None, ...]) -> Any:
         with _in_float32(self.model):
-            run = tf.function(lambda x: self.model(x, training=False), autograph=False)
+            run = tf.function(self._run, autograph=False)
             return run.get_concrete_function(tf.TensorSpec(shape, tf.float32))
 
     def _shape(self, example: np.ndarray) -> tuple[int | None, ...]:
@@ -131,7 +138,7 @@ class KerasStage:
         logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
         sizes = zip(*(example.shape for example in examples), strict=True)
         shape = [size[0] if len(set(size)) == 1 else None for size in sizes]
-        run = tf.function(lambda x: self.model(x, training=False), autograph=False)
+        run = tf.function(self._run, autograph=False)
         with (
             _in_float32(self.model),
             mock.patch.object(kapre.STFT, "call", _stft_by_convolution),

@@ -1,5 +1,6 @@
 """A notebook's model: its stages, the windows that they take, and how windows make a clip."""
 
+import copy
 from collections.abc import Iterator
 from typing import Any
 
@@ -37,7 +38,8 @@ class Model:
         pooling: str = "mean",
         pool_logits: bool = False,
         sample_rate: int | None = None,
-        power: float = 1.0,
+        blend_weight: float = 1.0,
+        power: float | None = None,
     ) -> None:
         self.stages = [as_stage(stage) for stage in stages]
         self.frozen = stages[0] if isinstance(stages[0], Frozen) else None
@@ -45,7 +47,14 @@ class Model:
             raise EarmarkError("A model needs its `windows`, such as Windows(16000).")
         self.windows, self.logits = windows, logits or pool_logits
         self.pooling, self.pool_logits = pooling, pool_logits
-        self.sample_rate, self.power = sample_rate, power
+        self.sample_rate, self.blend_weight = sample_rate, blend_weight if power is None else power
+        self._last = stages[-1]
+
+    def framewise(self) -> Model:
+        """This model, using the second output of a network that returns (clipwise, framewise)."""
+        other = copy.copy(self)
+        other.stages = [*self.stages[:-1], as_stage(self._last, framewise=True)]
+        return other
 
     def _run(self, x: np.ndarray) -> Outputs:
         """The stages that follow a frozen trunk, or all of them."""

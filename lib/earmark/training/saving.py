@@ -71,7 +71,7 @@ def save_model(model: Model, like: Clips, path: Path, trunks: Path | None) -> Ne
         windows=model.windows,
         pooling=model.pooling,
         pool_logits=model.pool_logits,
-        power=model.power,
+        power=model.blend_weight,
     )
 
 

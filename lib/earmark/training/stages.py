@@ -9,6 +9,7 @@ from typing import Any, Protocol
 import numpy as np
 import onnx
 from onnx import helper
+from xxhash import xxh3_64_hexdigest
 
 from earmark.backbones.onnx_file import floats
 from earmark.errors import EarmarkError
@@ -28,15 +29,31 @@ class Stage(Protocol):
         """A graph with one input. An axis in which the examples differ may have any size."""
 
 
-def as_stage(given: Any) -> Any:
-    """A Keras model or PyTorch module behind its adapter. Only a framework in use is imported."""
+def as_stage(given: Any, *, framewise: bool = False) -> Any:
+    """A Keras model or PyTorch module behind its adapter. Only a framework in use is imported.
+
+    If it returns (clipwise, framewise), the stage gives the first, or with `framewise` the second.
+    """
     if (keras := sys.modules.get("keras")) and isinstance(given, keras.Layer):
-        return importlib.import_module("earmark.training.keras_adapter").KerasStage(given)
+        adapter = importlib.import_module("earmark.training.keras_adapter")
+        return adapter.KerasStage(given, framewise=framewise)
     if (torch := sys.modules.get("torch")) and isinstance(given, torch.nn.Module):
-        return importlib.import_module("earmark.training.torch_adapter").TorchStage(given)
+        adapter = importlib.import_module("earmark.training.torch_adapter")
+        return adapter.TorchStage(given, framewise=framewise)
     if not hasattr(given, "to_onnx") and not hasattr(given, "graph"):
         raise EarmarkError(f"A model's stages are Keras models or PyTorch modules, not {given!r}.")
     return given
+
+
+def chosen_outputs(result: Any, *, framewise: bool) -> tuple[Any, ...]:
+    """What a network returned, as a tuple that begins with the output to use."""
+    results = tuple(result) if isinstance(result, tuple | list) else (result,)
+    if not hasattr(results[0], "shape"):
+        raise EarmarkError(
+            f"The network returns a {type(results[0]).__name__}. It should return one tensor, "
+            "or the two tensors (clipwise, framewise)."
+        )
+    return results[1:] if framewise and len(results) > 1 else results
 
 
 def converted(stage: Stage, examples: list[np.ndarray]) -> onnx.ModelProto:
@@ -91,21 +108,27 @@ def chained(
 
 
 def content_name(model: onnx.ModelProto) -> str:
-    """Equal for graphs of the same operators and weights, whatever a converter named them."""
-    import xxhash
-
-    weights = [
-        xxhash.xxh3_64_hexdigest(onnx.numpy_helper.to_array(w).tobytes())
-        for w in model.graph.initializer
-    ]
-    nodes = [
-        xxhash.xxh3_64_hexdigest(
-            node.op_type.encode() + b"".join(sorted(a.SerializeToString() for a in node.attribute))
-        )
-        for node in model.graph.node
-    ]
+    """A fingerprint of the operators, weights and wiring, whatever a converter named them."""
     ends = [str(end) for end in (*model.graph.input, *model.graph.output)]
-    return digest(sorted(weights), sorted(nodes), ends)
+    return digest(_output_hashes(model.graph, {}), ends)
+
+
+def _output_hashes(graph: onnx.GraphProto, outer: dict[str, str]) -> list[str]:
+    """Each tensor is known by its operator and, in order, the tensors that it was made from."""
+    known = outer | {end.name: f"input {len(outer)} {n}" for n, end in enumerate(graph.input)}
+    for weight in graph.initializer:
+        values = onnx.numpy_helper.to_array(weight)
+        known[weight.name] = f"{values.dtype} {values.shape} {xxh3_64_hexdigest(values.tobytes())}"
+    for node in graph.node:
+        settings = {
+            a.name: _output_hashes(a.g, known)  # the body of a loop or a branch
+            if a.HasField("g")
+            else xxh3_64_hexdigest(a.SerializeToString())
+            for a in node.attribute
+        }
+        made = digest(node.op_type, settings, [known.get(name) for name in node.input])
+        known |= {name: f"{made} {n}" for n, name in enumerate(node.output) if name}
+    return [known[end.name] for end in graph.output]
 
 
 def save_graph(model: onnx.ModelProto, path: Path) -> Path:

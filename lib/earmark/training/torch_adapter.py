@@ -22,6 +22,7 @@ from earmark.inference.windows import Windows
 from earmark.system import hardware
 from earmark.training.batches import Batch
 from earmark.training.loop import Arrays, loss_extras
+from earmark.training.stages import chosen_outputs
 
 
 @cache
@@ -44,6 +45,14 @@ def placed(module: nn.Module) -> nn.Module:
         if isinstance(layer, nn.Conv2d):
             layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     return module
+
+
+def _on_device(values: Any) -> Any:
+    """An array or a tuple of arrays as tensors: float32, except for class numbers."""
+    if isinstance(values, tuple | list):
+        return tuple(map(_on_device, values))
+    tensor = torch.as_tensor(values).to(device())
+    return tensor if tensor.dtype == torch.int64 and tensor.ndim == 1 else tensor.float()
 
 
 def output_width(module: nn.Module, windows: Windows) -> int:
@@ -82,7 +91,7 @@ class TorchLearner:
         self.reduced = native if precision == "auto" else precision == "bfloat16"
 
     def step(self, batch: Batch, rate: float, done: float) -> tuple[float, np.ndarray]:
-        inputs, targets = (torch.as_tensor(x).to(device()).float() for x in batch[:2])
+        inputs, targets = _on_device(batch.inputs), _on_device(batch.targets)
         extras = loss_extras(
             self.loss, verified=torch.as_tensor(batch.verified).to(device()), done=done
         )
@@ -91,11 +100,11 @@ class TorchLearner:
         # An interrupt can leave autocast's cache of weights in place, to go stale.
         with torch.autocast(device().type, torch.bfloat16, self.reduced, cache_enabled=False):
             outputs = self.model.train()(inputs)
-        losses = self.loss(outputs.float(), targets, **extras)
+        losses = self.loss(_on_device(outputs), targets, **extras)
         self.optimiser.zero_grad()
         losses.mean().backward()
         self.optimiser.step()
-        kept = (losses != 0).cpu().numpy() if losses.ndim == 1 else np.ones(len(targets), bool)
+        kept = (losses != 0).cpu().numpy() if losses.ndim == 1 else np.ones(len(inputs), bool)
         return losses.mean().item(), kept
 
     def state(self) -> tuple[Arrays, Arrays]:
@@ -123,18 +132,30 @@ class TorchLearner:
         self.restore(self.state()[0], start)
 
 
+class _Chosen(nn.Module):
+    """A module cut down to the outputs that a stage uses."""
+
+    def __init__(self, inner: nn.Module, count: int, framewise: bool) -> None:
+        super().__init__()
+        self.inner, self.count, self.framewise = inner, count, framewise
+
+    def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return chosen_outputs(self.inner(x), framewise=self.framewise)[: self.count]
+
+
 class TorchStage:
     """A module as a stage of a `Model`. With `names`, it gives a tuple of those outputs."""
 
-    def __init__(self, module: nn.Module, names: Sequence[str] = ("y",)) -> None:
-        self.module, self.names = module, list(names)
+    def __init__(
+        self, module: nn.Module, names: Sequence[str] = ("y",), *, framewise: bool = False
+    ) -> None:
+        self.module, self.names = _Chosen(module, len(names), framewise), list(names)
         self.variables = [weight for weight in module.parameters() if weight.requires_grad]
 
     def outputs(self, inputs: np.ndarray) -> dict[str, np.ndarray]:
         module = self.module.to(device()).eval()
         with torch.no_grad():
             results = module(torch.as_tensor(inputs).to(device()).float())
-        results = results if isinstance(results, tuple) else (results,)
         return {name: x.float().cpu().numpy() for name, x in zip(self.names, results, strict=True)}
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
@@ -179,4 +200,4 @@ class TorchStage:
         return program.model_proto
 
     def save_weights(self, folder: Path) -> None:
-        save_weights(self.module, folder)
+        save_weights(self.module.inner, folder)
