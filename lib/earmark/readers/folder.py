@@ -37,6 +37,7 @@ class Folder(NameIndex):
         self.audio.sort()
         self.tables.sort()
         self.unknown.sort()
+        super().__init__(self.audio)
         if odd := [path for path in self.audio if re.search("[\udc80-\udcff]", path)]:
             raise EarmarkError(f"Rename {ascii(odd[0])}: its name is not valid Unicode.")
 
@@ -45,4 +46,6 @@ class Folder(NameIndex):
         rest = copy.copy(self)
         rest.audio = [path for path in self.audio if path not in audio]
         rest.tables = [path for path in self.tables if path not in tables]
+        if audio:
+            NameIndex.__init__(rest, rest.audio)
         return rest
