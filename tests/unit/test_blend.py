@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 from helpers import read, rows_of, tones
 
-from earmark.evaluation import audit, blend, predictions
+from earmark.evaluation import audit, ensemble as blend, predictions
 from earmark.evaluation.truth import Truth
 from earmark.inference.logits import probabilities
 

@@ -1,142 +1,102 @@
-"""Blending prediction tables: fixed weights (equation 8), or weights fitted without a leak."""
-
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+"""Fitting the weights of a blend, which is a weighted sum of its members' logits."""
 
 import numpy as np
-import pandas as pd
 
-from earmark.data.dataset import Dataset
+from earmark.errors import EarmarkError
 from earmark.evaluation import metrics
-from earmark.evaluation.truth import Truth
-from earmark.inference.logits import combine as combine_arrays
-from earmark.inference.logits import log_loss, logits, probabilities
+from earmark.inference.logits import log_loss, probabilities
 
-Tables = Mapping[str, pd.DataFrame]
 PULL = 5.0  # toward equal shares, in units of summed log loss: it matters only on small sets
+HIGHEST_WEIGHT = 10
 
 
-def combine(
-    tables: Sequence[pd.DataFrame], powers: Sequence[float], *, multilabel: bool
-) -> pd.DataFrame:
-    """The product of the tables, each raised to its power, renormalised."""
-    first = tables[0]
-    arrays = [table.loc[first.index, first.columns].to_numpy() for table in tables]
-    blended = combine_arrays(arrays, powers, multilabel=multilabel)
-    return pd.DataFrame(blended, first.index, first.columns)
+def fit_blend_weights(
+    logits: np.ndarray,
+    targets: np.ndarray,
+    *,
+    multilabel: bool,
+    metric: str = "",
+    least_share: float = 0.0,
+) -> np.ndarray:
+    """Fit a weight for each member of a blend.
 
+    The blend's logits are `np.tensordot(weights, logits, 1)`. Each member is first calibrated with
+    a temperature, so the weights need not sum to 1. They then minimise the blend's log loss.
 
-def geometric_mean(tables: Sequence[pd.DataFrame], *, multilabel: bool) -> pd.DataFrame:
-    return combine(tables, [1 / len(tables)] * len(tables), multilabel=multilabel)
+    Args:
+        logits: (members, clips, classes), from models that were not trained on these clips. Log
+            probabilities serve too, or log odds if `multilabel`.
+        targets: (clips, classes), from 0 to 1.
+        multilabel: Whether each class has its own sigmoid. Otherwise they share a softmax.
+        metric: A metric of `em.score`. The weights then move where it gains more than chance.
+        least_share: A member with less than this share of the total weight is dropped, and the
+            others are fitted again.
 
+    Returns:
+        (members,) weights, none of them negative. A single member gets 1.
 
-@dataclass(frozen=True)
-class Blend:
-    """`powers` make the test predictions. With fitted weights, `oof` is cross-fitted."""
-
-    powers: dict[str, float]
-    oof: pd.DataFrame
-    multilabel: bool
-
-    def of(self, tables: Tables) -> pd.DataFrame:
-        chosen = [tables[name] for name in self.powers]
-        return combine(chosen, list(self.powers.values()), multilabel=self.multilabel)
-
-
-def fixed_blend(dataset: Dataset, oofs: Tables, weights: Mapping[str, float]) -> Blend:
-    """The weighted geometric mean."""
-    powers = {name: weight / sum(weights.values()) for name, weight in weights.items()}
-    oof = combine([oofs[n] for n in powers], list(powers.values()), multilabel=dataset.multilabel)
-    return Blend(powers, oof, dataset.multilabel)
-
-
-def fitted_blend(dataset: Dataset, oofs: Tables) -> Blend:
-    """Calibrate and weigh the members. Each fold's rows get weights fitted on the other folds."""
-    tables = list(oofs.values())
-    folds = dataset.train["fold"].loc[tables[0].index]
-    usable = folds[folds.index.isin(dataset.learnable)]
-    if len(tables) < 2 or usable.nunique() < 2:
-        return fixed_blend(dataset, oofs, dict.fromkeys(oofs, 1.0))
-    parts = []
-    for fold in folds.unique():
-        powers = fit_powers(Truth.headline(dataset, usable.index[usable != fold]), tables)
-        held_out = [table.loc[folds.index[folds == fold]] for table in tables]
-        parts.append(combine(held_out, powers, multilabel=dataset.multilabel))
-    powers = fit_powers(Truth.headline(dataset, usable.index), tables)
-    oof = pd.concat(parts).loc[folds.index]
-    return Blend(dict(zip(oofs, powers, strict=True)), oof, dataset.multilabel)
-
-
-def fit_powers(truth: Truth, tables: Sequence[pd.DataFrame]) -> list[float]:
-    """First a temperature for each member alone, then shares that suit the headline metric."""
-    members = np.stack([logits(truth.scores(t), multilabel=truth.multilabel) for t in tables])
-    sharpness = np.array(
-        [_fit(truth, member[None], pull=1.0, lowest=0.05)[0] for member in members]
+    Example:
+        weights = em.fit_blend_weights(np.log([oof_a, oof_b]), targets, multilabel=False)
+    """
+    logits, targets = np.asarray(logits, float), np.asarray(targets, float)
+    if logits.ndim != 3 or logits.shape[1:] != targets.shape or not np.isfinite(logits).all():
+        raise EarmarkError(
+            "logits must be finite and have the shape (members, clips, classes), and targets "
+            f"(clips, classes). They have the shapes {logits.shape} and {targets.shape}."
+        )
+    if len(logits) == 1:
+        return np.ones(1)
+    scales = np.array([_fit(own[None], targets, multilabel, 1.0, 0.05)[0] for own in logits])
+    weights = scales * _fit(logits * scales[:, None, None], targets, multilabel, PULL, 0.001)
+    if metric:
+        weights = _toward_metric(logits, targets, multilabel, metrics.metric_name(metric), weights)
+    if weights.min() >= least_share * weights.sum():
+        return weights
+    others = np.delete(logits, weakest := weights.argmin(), axis=0)
+    weights = fit_blend_weights(
+        others, targets, multilabel=multilabel, metric=metric, least_share=least_share
     )
-    shares = _fit(truth, members * sharpness[:, None, None], pull=PULL, lowest=0.001)
-    return _toward_metric(truth, members, shares * sharpness).tolist()
+    return np.insert(weights, weakest, 0)
 
 
-def _toward_metric(truth: Truth, members: np.ndarray, powers: np.ndarray) -> np.ndarray:
-    """Move one member's power at a time, while the metric gains more than a clip or two explain.
+def _fit(
+    logits: np.ndarray, targets: np.ndarray, multilabel: bool, pull: float, lowest: float
+) -> np.ndarray:
+    """The weights with the least log loss, pulled toward equal ones."""
+    from scipy.optimize import minimize  # slow to import
+
+    equal = np.full(len(logits), 1 / len(logits))
+
+    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        blended = np.tensordot(weights, logits, 1)
+        errors = probabilities(blended, multilabel=multilabel) - targets
+        value = len(targets) * log_loss(blended, targets, multilabel=multilabel)
+        slope = np.tensordot(logits, errors, 2) + 2 * pull * (weights - equal)
+        return value + pull * np.square(weights - equal).sum(), slope
+
+    return minimize(loss, equal, jac=True, bounds=[(lowest, HIGHEST_WEIGHT)] * len(logits)).x
+
+
+def _toward_metric(
+    logits: np.ndarray, targets: np.ndarray, multilabel: bool, metric: str, weights: np.ndarray
+) -> np.ndarray:
+    """Move one weight at a time, while the metric gains more than a clip or two explain.
 
     The log loss is smooth and wastes no data, so it gives the start. Its best is not every
     metric's: macro ROC-AUC, say, counts a rare class as much as a common one.
     """
 
     def merit(own: np.ndarray) -> float:
-        scores = probabilities(np.tensordot(own, members, 1), multilabel=truth.multilabel)
-        return truth.sign * metrics.score(
-            truth.targets, scores, truth.metric, multilabel=truth.multilabel
-        )
+        scores = probabilities(np.tensordot(own, logits, 1), multilabel=multilabel)
+        return metrics.signed_score(targets, scores, metric, multilabel=multilabel)
 
-    smooth = metrics.metric(truth.metric).reads == "scores"
-    least, best = (0.3 if smooth else 2.5) / len(truth.targets), merit(powers)
-    for at in range(len(powers)):
+    is_smooth = metrics.find(metric).reads == "scores"
+    least_gain, best = (0.3 if is_smooth else 2.5) / len(targets), merit(weights)
+    for member in range(len(weights)):
         for share in (0.02, 0.25, 0.5, 0.75):
-            rest = np.where(np.arange(len(powers)) == at, 0, powers)
-            tried = rest / rest.sum() * (1 - share) * powers.sum()
-            tried[at] = share * powers.sum()
-            if (value := merit(tried)) > best + least:
-                powers, best = tried, value
-    return powers
-
-
-def _fit(truth: Truth, members: np.ndarray, *, pull: float, lowest: float) -> np.ndarray:
-    from scipy.optimize import minimize
-
-    even, clips = np.full(len(members), 1 / len(members)), len(truth.targets)
-
-    def loss(weights: np.ndarray) -> tuple[float, np.ndarray]:
-        blended = np.tensordot(weights, members, 1)
-        errors = probabilities(blended, multilabel=truth.multilabel) - truth.targets
-        value = clips * log_loss(blended, truth.targets, multilabel=truth.multilabel)
-        slope = np.tensordot(members, errors, 2) + 2 * pull * (weights - even)
-        return value + pull * np.square(weights - even).sum(), slope
-
-    return minimize(loss, even, jac=True, bounds=[(lowest, 10)] * len(members)).x
-
-
-def blend(dataset: Dataset, oofs: Tables, weights: Mapping[str, float], *, fitted: bool) -> Blend:
-    if fitted:
-        return fitted_blend(dataset, {name: oofs[name] for name in weights})
-    return fixed_blend(dataset, oofs, weights)
-
-
-def contributions(
-    dataset: Dataset, oofs: Tables, weights: Mapping[str, float], *, fitted: bool
-) -> pd.DataFrame:
-    """For each member, how much the blend gains by having it, with an interval."""
-    whole = blend(dataset, oofs, weights, fitted=fitted)
-    truth, rows = Truth.headline(dataset, whole.oof.index), {}
-    for name in weights if len(weights) > 1 else ():
-        rest = {other: weight for other, weight in weights.items() if other != name}
-        gain = truth.gain(whole.oof, over=blend(dataset, oofs, rest, fitted=fitted).oof)
-        rows[name] = (whole.powers[name], gain.value, gain.low, gain.high)
-    return pd.DataFrame.from_dict(rows, "index", columns=["power", "gain", "low", "high"])
-
-
-def agreement(oofs: Tables) -> pd.DataFrame:
-    """For each pair of members, the share of clips on which their top guess is the same."""
-    tops = np.stack([table.sort_index().to_numpy().argmax(axis=1) for table in oofs.values()])
-    return pd.DataFrame([(tops == top).mean(axis=1) for top in tops], list(oofs), list(oofs))
+            rest = np.where(np.arange(len(weights)) == member, 0, weights)
+            tried = rest / rest.sum() * (1 - share) * weights.sum()
+            tried[member] = share * weights.sum()
+            if (value := merit(tried)) > best + least_gain:
+                weights, best = tried, value
+    return weights

@@ -34,7 +34,7 @@ def submission_shape(dataset: Dataset) -> Shape:
     name = headline_metric(dataset)
     if shape := _asked(dataset):
         return shape
-    if dataset.multilabel or metrics.metric(name).reads == "scores":
+    if dataset.multilabel or metrics.find(name).reads == "scores":
         return Shape("columns")
     return Shape("ranked", metrics.places(name) or 1)
 

@@ -58,7 +58,7 @@ def grade(submitted: Path, truth: Path, metric: str = "") -> Grade:
     shape = shape_of(header, cells.iloc[:, 0].tolist(), list(spelled.values()), several)
     chosen = [asked] if asked else _usual_metrics(shape, several, windows)
     if shape.kind in ("ranked", "tags"):
-        if metrics.metric(chosen[0]).reads == "scores":
+        if metrics.find(chosen[0]).reads == "scores":
             raise EarmarkError(f"{chosen[0]} needs probabilities, and {submitted} has labels.")
         most = max(map(metrics.places, chosen)) or 1
         scores = _from_labels(cells.iloc[:, 0], shape, set(spelled), most)

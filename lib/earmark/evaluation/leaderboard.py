@@ -9,8 +9,8 @@ import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.evaluation import metrics, predictions, scores, verdict
-from earmark.evaluation.blend import Blend, blend
 from earmark.evaluation.competition import headline_metric
+from earmark.evaluation.ensemble import Blend, blend
 from earmark.evaluation.event_metrics import EVENT_F1
 from earmark.evaluation.members import Member, training_seconds
 from earmark.evaluation.submission import has_submission, submission, write_submission
@@ -152,7 +152,7 @@ def leaderboard(out: Path) -> pd.DataFrame:
 
 def _sorted(rows: Mapping[str, Mapping[str, float]], metric: str) -> pd.DataFrame:
     board = pd.DataFrame(list(rows.values()), list(rows), dtype=float)
-    falling = metric == EVENT_F1 or metrics.metric(metric).sign > 0
+    falling = metric == EVENT_F1 or metrics.find(metric).sign > 0
     return board.sort_values(metric, ascending=not falling, kind="stable")
 
 

@@ -18,7 +18,7 @@ from earmark.data.out_folder import (
 )
 from earmark.errors import EarmarkError, format_list
 from earmark.evaluation import predictions
-from earmark.evaluation.blend import geometric_mean
+from earmark.evaluation.ensemble import geometric_mean
 from earmark.system.files import read_json
 
 

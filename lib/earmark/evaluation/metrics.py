@@ -14,7 +14,6 @@ from functools import partial
 import numpy as np
 
 from earmark.errors import EarmarkError, suggest
-from earmark.evaluation.predictions import ranked
 
 Terms = tuple[np.ndarray, np.ndarray]  # earned and possible, each (clips, columns)
 
@@ -31,7 +30,8 @@ def _mean(earned: np.ndarray) -> Terms:
 
 
 def _map_at(k: int, targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
-    hits = np.take_along_axis(targets, ranked(scores, k), axis=1)
+    best_first = np.argsort(-scores, axis=1, kind="stable")
+    hits = np.take_along_axis(targets, best_first[:, :k], axis=1)
     precisions = hits * hits.cumsum(axis=1) / np.arange(1, hits.shape[1] + 1)
     return _mean(precisions.sum(axis=1) / targets.sum(axis=1).clip(1, k))
 
@@ -173,7 +173,7 @@ def metric_name(text: str) -> str:
     return SPELLINGS[plain]
 
 
-def metric(name: str) -> Metric:
+def find(name: str) -> Metric:
     if k := places(name):
         meaning = f"a clip earns 1/n when its label is guess number n, for n up to {k}"
         return Metric(partial(_map_at, k), meaning, "ranking")
@@ -187,7 +187,36 @@ def mean_ratio(earned: np.ndarray, possible: np.ndarray) -> np.ndarray:
         return ratios.sum(axis=-1) / (possible > 0).sum(axis=-1)
 
 
-def score(targets: np.ndarray, scores: np.ndarray, name: str, *, multilabel: bool = False) -> float:
-    """The metric `name` of (clips, classes) `scores` against `targets` of 0 and 1."""
-    earned, possible = metric(name).terms(targets, scores, multilabel)
+def score(
+    targets: np.ndarray, scores: np.ndarray, metric: str, *, multilabel: bool = False
+) -> float:
+    """Score predicted probabilities against labels.
+
+    Args:
+        targets: (clips, classes) of 0 and 1.
+        scores: (clips, classes) of probabilities.
+        metric: "map@3" (or any k), "lwlrap", "roc_auc", "average_precision", "accuracy",
+            "balanced_accuracy", "f1" or "log_loss".
+        multilabel: Whether a clip may have several labels.
+
+    Returns:
+        The score, or NaN where it has no value, such as ROC-AUC with one class.
+
+    Example:
+        em.score(run.held_out.targets, probabilities, "roc_auc", multilabel=run.multilabel)
+    """
+    if np.ndim(scores) != 2 or np.shape(targets) != np.shape(scores):
+        raise EarmarkError(
+            "targets and scores must both have the shape (clips, classes), "
+            f"but have {np.shape(targets)} and {np.shape(scores)}."
+        )
+    earned, possible = find(metric_name(metric)).terms(targets, scores, multilabel)
     return round(float(mean_ratio(earned.sum(axis=0), possible.sum(axis=0))), 12)
+
+
+def signed_score(
+    targets: np.ndarray, scores: np.ndarray, metric: str, *, multilabel: bool = False
+) -> float:
+    """The score, negated where lower is better. Where it has no value, log loss stands in."""
+    value = find(metric).sign * score(targets, scores, metric, multilabel=multilabel)
+    return -score(targets, scores, "log_loss", multilabel=multilabel) if np.isnan(value) else value

@@ -23,7 +23,7 @@ def headline_score(dataset: Dataset, targets: np.ndarray, scores: np.ndarray) ->
     for name in (headline_metric(dataset), "log_loss"):
         if not np.isnan(value := score(targets, scores, name, multilabel=dataset.multilabel)):
             break
-    return metrics.metric(name).sign * value
+    return metrics.find(name).sign * value
 
 
 def main_metric(multilabel: bool) -> str:
@@ -64,7 +64,7 @@ def constant_guess(dataset: Dataset, names: pd.Index, metric: str) -> pd.DataFra
     known = learnable_rows(dataset, dataset.train.index)
     targets, folds = dataset.targets(known["label"]), known["fold"].to_numpy(int)
     held_out = dataset.train["fold"].loc[names].to_numpy(int)
-    if metrics.metric(metric).ignores_priors:
+    if metrics.find(metric).ignores_priors:
         held_out = np.full(len(names), -1)
     shares = np.zeros((len(names), len(dataset.classes)))
     for fold in np.unique(held_out):

@@ -43,21 +43,21 @@ class Truth:
         return metrics.score(self.targets, scores, name, multilabel=self.multilabel)
 
     def estimate(self, predictions: pd.DataFrame) -> Estimate:
-        most = metrics.metric(self.metric).most
+        most = metrics.find(self.metric).most
         return Estimate.of(self._resampled(predictions), 0, most).widened(len(self.names), 0, most)
 
     def gain(self, predictions: pd.DataFrame, over: pd.DataFrame) -> Estimate:
         """How much better the score is, with both sides scored on the same resampled sources."""
         gains = self.sign * (self._resampled(predictions) - self._resampled(over))
-        most = metrics.metric(self.metric).most
+        most = metrics.find(self.metric).most
         return Estimate.of(gains).widened(len(self.names), -most, most)
 
     @property
     def sign(self) -> int:
-        return metrics.metric(self.metric).sign
+        return metrics.find(self.metric).sign
 
     def _resampled(self, predictions: pd.DataFrame) -> np.ndarray:
-        metric, scores = metrics.metric(self.metric), self.scores(predictions)
+        metric, scores = metrics.find(self.metric), self.scores(predictions)
         return resampled(metric.terms(self.targets, scores, self.multilabel), self.groups)
 
     def guesses(self, predictions: pd.DataFrame) -> np.ndarray:
@@ -74,7 +74,7 @@ class Truth:
             "recall": right / np.maximum(clips, 1),
         }
         for column, name in {"f1": "macro_f1", "roc_auc": "roc_auc"}.items():
-            terms = metrics.metric(name).terms(self.targets, scores, self.multilabel)
+            terms = metrics.find(name).terms(self.targets, scores, self.multilabel)
             earned, possible = (part.sum(axis=0)[:, None] for part in terms)
             columns[column] = metrics.mean_ratio(earned, possible).round(12)
         return pd.DataFrame(columns, pd.Index(self.classes, name="class"))[clips > 0]

@@ -1,7 +1,5 @@
 """The kinds of chart that several notebooks share."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -10,60 +8,83 @@ from matplotlib.figure import Figure
 from earmark.plots import page
 
 MOST_ROWS = 60
-MOST_NUMBERS = 400
+MOST_NUMBERS = 400  # a heatmap with more cells gets a colour bar in place of their numbers
 
 
-def tall(rows: int, width: float = 7) -> tuple[Figure, Axes]:
-    drawn = page.figure(width, 1.3 + (0.28 if rows < 20 else 0.18) * rows)
+def tall(rows: int, width: float = 5.5) -> tuple[Figure, Axes]:
+    """A figure with room for this many named rows."""
+    drawn = page.figure(width, 1.3 + (0.28 if rows < 20 else 0.19) * rows)
     return drawn, drawn.subplots()
 
 
 def name_rows(axes: Axes, names: pd.Index) -> np.ndarray:
-    axes.set_yticks(range(len(names)), page.legible(axes.figure, names))
-    axes.set_ylim(len(names) - 0.4, -0.6)
+    """Name the rows from the top down, and return their positions."""
+    axes.set_yticks(range(len(names)), list(map(str, names)))
+    axes.set_ylim(len(names) - 0.5, -0.5)
     return np.arange(len(names))
 
 
 def heatmap(
-    cells: pd.DataFrame, *, title: str, x: str, y: str, unit: str, form: str = "{:.0f}"
+    table: pd.DataFrame, *, title: str, x: str = "", y: str = "", unit: str = "", decimals: int = 0
 ) -> None:
-    cells = cells.iloc[:MOST_ROWS, :MOST_ROWS]
-    side = 0.5 if max(cells.shape) <= 14 else 0.19
-    drawn = page.figure(2.6 + max(side * cells.shape[1], 2.5), 1.9 + 0.8 * side * len(cells))
+    """Show a table of numbers as coloured cells, such as a confusion matrix.
+
+    Args:
+        table: Its index and columns name the cells. The first 60 of each are drawn.
+        title: The figure's title.
+        x, y: What the columns are, and what the rows are.
+        unit: What the numbers are, for the colour bar of a large table.
+        decimals: Digits after the point. With 0 the numbers are counts, and zeros stay blank.
+
+    Example:
+        em.heatmap(pd.crosstab(labels, guesses), title="Confusion matrix", x="guess", y="label")
+    """
+    table = table.iloc[:MOST_ROWS, :MOST_ROWS]
+    values, names = table.to_numpy(float), list(map(str, table.columns))
+    side = 0.5 if max(table.shape) <= 14 else 0.2
+    drawn = page.figure(2.6 + max(side * len(names), 2.5), 1.9 + 0.8 * side * len(table))
     axes = drawn.subplots()
-    lowest = 0 if unit in ("clips", "events") else None
-    image = axes.imshow(cells.to_numpy(float), cmap="Blues", aspect="auto", vmin=lowest)
-    if cells.size > MOST_NUMBERS:  # otherwise each cell shows its number
+    image = axes.imshow(values, cmap="Blues", aspect="auto", vmin=None if decimals else 0)
+    name_rows(axes, table.index)
+    axes.set_xticks(range(len(names)), names)
+    if max(map(len, names)) > (7 if len(names) < 6 else 3):
+        axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
+    axes.set(title=title, xlabel=x, ylabel=y)
+    if values.size > MOST_NUMBERS:
         drawn.colorbar(image, label=unit, shrink=0.8)
-    name_rows(axes, cells.index)
-    names = page.legible(drawn, cells.columns)
-    slanted = max(map(len, names)) > (7 if len(names) < 6 else 3)
-    axes.set_xticks(
-        range(len(names)),
-        names,
-        rotation=45 * slanted,
-        ha="right" if slanted else "center",
-        rotation_mode="anchor",
-    )
-    axes.set(title=title, xlabel=x, ylabel=y, ylim=(len(cells) - 0.5, -0.5))
-    for (row, column), value in np.ndenumerate(cells.to_numpy(float)):
-        if value and not np.isnan(value) and cells.size <= MOST_NUMBERS:
-            colour = "white" if np.asarray(image.norm(value)) > 0.6 else "black"
-            place: dict[str, Any] = {"ha": "center", "va": "center", "in_layout": False}
-            axes.text(column, row, form.format(value), None, color=colour, size=8, **place)
+    else:
+        for row, column in np.argwhere(np.isfinite(values) if decimals else values > 0):
+            colour = "white" if image.norm(values[row, column]) > 0.6 else "black"
+            text = f"{values[row, column]:.{decimals}f}"
+            axes.text(
+                column, row, text, c=colour, size=8, ha="center", va="center", in_layout=False
+            )
     page.show(drawn)
 
 
 def plot_intervals(
-    rows: pd.DataFrame, value: str, *, title: str, x: str, zero: bool = False
-) -> Figure:
-    """A dot for the column `value`, on a line from the column "low" to "high"."""
-    drawn, axes = tall(len(rows))
-    places = name_rows(axes, rows.index)
-    axes.hlines(places, rows["low"], rows["high"], color="C0")
-    axes.plot(rows[value], places, "o", color="C0")
+    table: pd.DataFrame, value: str, *, title: str, x: str, zero: bool = False
+) -> None:
+    """Show a dot for each row of a table, on a line that spans its interval.
+
+    Args:
+        table: Has the columns `value`, "low" and "high". The first 60 rows are drawn.
+        value: The column that gives the dots.
+        title: The figure's title.
+        x: The label of the horizontal axis.
+        zero: Whether to draw a line at zero, as suits a gain.
+
+    Example:
+        em.plot_intervals(board, "roc_auc", title="The leaderboard", x="ROC-AUC")
+    """
+    table = table[:MOST_ROWS]
+    drawn, axes = tall(len(table))
+    places = name_rows(axes, table.index)
+    axes.hlines(places, table["low"], table["high"], color="C0")
+    axes.plot(table[value], places, "o", color="C0")
     if zero:
         axes.axvline(0, color="grey", linewidth=0.8)
-    axes.set(title=title, xlabel=x)
+    drawn.suptitle(title)
+    drawn.supxlabel(x, size="medium")
     axes.grid(axis="x", alpha=0.3)
-    return drawn
+    page.show(drawn)

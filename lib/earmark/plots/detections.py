@@ -87,10 +87,37 @@ def _draw(
     below.set(xlim=(start, end), ylim=(len(lanes) - 0.5, -0.5), xlabel="seconds")
 
 
+def plot_events(dataset: Dataset, lanes: Lanes, *, around: pd.DataFrame | None = None) -> None:
+    """Show events as bars under their recording's spectrogram, with a player.
+
+    Args:
+        dataset: The experiment's data set. The events lie in its training recordings.
+        lanes: Tables with the columns fname, start, end (in seconds) and label, by name. Each is
+            drawn as a lane of bars.
+        around: Events to show one by one, each between dashed lines in a small picture. Without
+            it, one wide picture shows a busy stretch of a recording that the tables share.
+
+    Example:
+        lanes = {"annotated": dataset.events, "found": found}
+        em.plot_events(dataset, lanes)
+        em.plot_events(dataset, lanes, around=found.nlargest(4, "score"))
+    """
+    lanes = {k: own[own["present"] == 1] if "present" in own else own for k, own in lanes.items()}
+    if around is None:
+        stretch(dataset, lanes)
+    else:
+        in_context(dataset, around, lanes)
+
+
 def stretch(dataset: Dataset, lanes: Lanes) -> None:
     """A busy stretch of the first table's events, with every table's below it, and a player."""
     events = next(iter(lanes.values()))
+    events = events[events["fname"].isin(dataset.train.index)]
+    for other in lanes.values():
+        if (shared := events["fname"].isin(other["fname"])).any():
+            events = events[shared]
     if events.empty:
+        page.show("There are no events to show.")
         return
     own = events[events["fname"] == events.groupby("fname")["label"].nunique().idxmax()]
     seconds = EVENTS_IN_VIEW * float((events["end"] - events["start"]).quantile(0.75))
@@ -153,14 +180,9 @@ def lengths(events: pd.DataFrame) -> None:
     rows = rows.loc[counts.index].set_axis(
         [f"{label} ({count:,})" for label, count in counts.items()]
     )
-    drawn = charts.plot_intervals(
-        rows,
-        "median",
-        title="Events of each class, and their lengths",
-        x="seconds: the median, and the middle 90%",
+    charts.plot_intervals(
+        rows, "median", title="Events of each class, and their lengths", x="seconds"
     )
-    drawn.axes[0].set_xlim(left=0)
-    page.show(drawn)
 
 
 def settings(shares: Mapping[str, float], detector: Detector) -> None:

@@ -1,35 +1,60 @@
-"""Tables, sentences, players and figures in a notebook. Users' text is always escaped."""
+"""Sentences, tables and figures in a notebook. Users' text is never read as markup."""
 
 import html
 import io
+import re
+import sys
 import warnings
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from typing import Any
-from weakref import WeakKeyDictionary
 
-import matplotlib as mpl
 import pandas as pd
 from IPython.display import HTML, Image, display
 from matplotlib import font_manager
 from matplotlib.figure import Figure
+from matplotlib.legend import Legend
+from matplotlib.text import Text
 
 from earmark.plots.fragments import EXCERPT_SECONDS as EXCERPT_SECONDS
 from earmark.plots.fragments import facts_html, table_html
 from earmark.plots.fragments import player_html as player_html
 
-_keys: WeakKeyDictionary[Any, dict[str, str]] = WeakKeyDictionary()  # by figure: numbered names
+DPI = 90
+LONGEST_NAME = 34  # characters, on an axis or in a legend
+POWER_OF_TEN = re.compile(r"\$(\\times)?\\mathdefault(\\times|[-−\d.^{}])+\$")  # a log axis's own labels
 
-warnings.filterwarnings("ignore", "IProgress not found")  # tqdm, on import, wants widgets
-mpl.rcParams.update(
-    {
-        "text.parse_math": False,
-        "font.size": 9,
-        "axes.titlesize": 10,
-        "axes.spines.top": False,
-        "axes.spines.right": False,
-        "legend.frameon": False,
-    }
-)
+
+def show(*items: Any, rows: int = 50, empty: str = "None.") -> None:
+    """Display sentences, tables, mappings and matplotlib figures in a notebook.
+
+    Text is never read as HTML or LaTeX, so a class may be named `$x_$`. In a figure, a name that is
+    too long, or in a script that the font lacks, is drawn as a number and given in full below. For
+    a figure with math text of your own, use `plt.show()`.
+
+    Args:
+        items: Strings, DataFrames, Series, mappings or figures. A pyplot figure is closed.
+        rows: The most rows of a table to show.
+        empty: What to say in place of a table with no rows.
+
+    Example:
+        figure, axes = plt.subplots(layout="constrained")
+        axes.barh(counts.index, counts)
+        em.show(f"There are {len(counts)} classes.", counts, figure)
+    """
+    for item in items:
+        match item:
+            case pd.DataFrame() | pd.Series() if item.empty:
+                show(empty)
+            case pd.DataFrame() | pd.Series():
+                table = pd.DataFrame(item.head(rows))
+                more = f"<p>and {len(item) - rows:,} more</p>" if len(item) > rows else ""
+                markup(table_html(table, index=not isinstance(item.index, pd.RangeIndex)) + more)
+            case Mapping():
+                markup(facts_html(item))
+            case Figure():
+                _show_figure(item)
+            case _:
+                markup(f"<p>{html.escape(str(item))}</p>")
 
 
 def markup(fragment: str) -> None:
@@ -37,71 +62,76 @@ def markup(fragment: str) -> None:
     display(HTML(f'<div class="tex2jax_ignore mathjax_ignore">{fragment}</div>'))
 
 
-def say(*lines: str) -> None:
-    if lines:
-        markup("".join(f"<p>{html.escape(line)}</p>" for line in lines))
-
-
-def table(rows: pd.DataFrame, *, most: int = 50, empty: str = "None.") -> None:
-    if rows.empty:
-        say(empty)
-        return
-    more = f"<p>and {len(rows) - most:,} more</p>" if len(rows) > most else ""
-    markup(table_html(rows.head(most), index=not isinstance(rows.index, pd.RangeIndex)) + more)
-
-
-def facts(values: Mapping[str, Any]) -> None:
-    markup(facts_html(values))
-
-
 def figure(width: float, height: float, *, arranged: bool = True) -> Figure:
-    return Figure(figsize=(width, height), dpi=90, layout="constrained" if arranged else None)
+    """A figure that pyplot doesn't know of. Without `arranged`, it draws several times faster."""
+    return Figure(figsize=(width, height), dpi=DPI, layout="constrained" if arranged else None)
 
 
 def picture(drawn: Figure, kind: str = "png", **options: Any) -> bytes:
+    """The figure as an image file, with no text typeset as math."""
+    for axes in drawn.axes:  # tick labels get their text only when asked for
+        axes.get_xticklabels()
+        axes.get_yticklabels()
+    for text in drawn.findobj(Text):
+        if "$" in text.get_text() and not POWER_OF_TEN.fullmatch(text.get_text()):
+            text.set_parse_math(False)
     data = io.BytesIO()
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", UserWarning)  # a label in a script that the font lacks
-        drawn.savefig(data, format=kind, **options)
+        drawn.savefig(data, format=kind, dpi=DPI, **options)
     return data.getvalue()
 
 
-def show_figure(drawn: Figure) -> None:
+def _show_figure(drawn: Figure) -> None:
+    if pyplot := sys.modules.get("matplotlib.pyplot"):
+        pyplot.close(drawn)  # or Jupyter would show it a second time
     titles = [drawn.get_suptitle(), *(axes.get_title() for axes in drawn.axes)]
+    numbers = _number_unreadable_names(drawn)
     display(Image(picture(drawn), metadata={"alt": "; ".join(filter(None, titles))}))
-    if key := _keys.get(drawn):
-        say("In the picture: " + "; ".join(f"{mark} is {name}" for name, mark in key.items()) + ".")
+    if numbers:
+        key = "; ".join(f"{number} is {name}" for name, number in numbers.items())
+        show(f"In the picture: {key}.")
 
 
-def legible(drawn: Any, names: Iterable[object], most: int = 34) -> list[str]:
-    """Names for a figure. One that is too long, or that the font lacks, gets a number.
-
-    `show` gives those names in full under the figure.
-    """
+def _number_unreadable_names(drawn: Figure) -> dict[str, str]:
+    """Replace each text that is too long or can't be drawn. Returns the number of each."""
     font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
-    key, shown = _keys.setdefault(drawn, {}), []
-    for name in map(str, names):
-        drawable = all(font.get_char_index(ord(letter)) for letter in name)
+    numbers: dict[str, str] = {}
+
+    def readable(name: str, most: int = LONGEST_NAME) -> str:
+        drawable = all(letter == "\n" or font.get_char_index(ord(letter)) for letter in name)
         if drawable and len(name) <= most:
-            shown.append(name)
-        else:
-            mark = key.setdefault(name, f"#{len(key) + 1}")
-            shown.append(f"{mark} {short(name, most - 4)}" if drawable else mark)
-    return shown
+            return name
+        number = numbers.setdefault(name, f"#{len(numbers) + 1}")
+        return f"{number} {short(name, most - 4)}" if drawable else number
+
+    for axis in (axis for axes in drawn.axes for axis in (axes.xaxis, axes.yaxis)):
+        names = [label.get_text() for label in axis.get_ticklabels()]
+        if (shown := [readable(name) for name in names]) != names:
+            axis.set_ticks(axis.get_ticklocs(), shown)
+    for legend in drawn.findobj(Legend):
+        for text in legend.get_texts():
+            text.set_text(readable(text.get_text()))
+    for text in drawn.findobj(Text):
+        text.set_text(readable(text.get_text(), sys.maxsize))
+    return numbers
 
 
-def short(text: object, most: int = 26) -> str:
-    return str(text) if len(str(text)) <= most else f"{str(text)[: most - 1]}…"
+def short(text: str, most: int) -> str:
+    return text if len(text) <= most else f"{text[: most - 1]}…"
 
 
-def show(*items: Any, rows: int = 50, empty: str = "None.") -> None:
-    """Display sentences, DataFrames, mappings of facts and figures. Text is never read as markup."""
-    for item in items:
-        if isinstance(item, pd.DataFrame):
-            table(item, most=rows, empty=empty)
-        elif isinstance(item, Mapping):
-            facts(item)
-        elif isinstance(item, Figure):
-            show_figure(item)
-        else:
-            say(str(item))
+def say(*lines: str) -> None:
+    show(*lines)
+
+
+def table(rows: pd.DataFrame, *, most: int = 50, empty: str = "None.") -> None:
+    show(rows, rows=most, empty=empty)
+
+
+def facts(values: Mapping[str, Any]) -> None:
+    show(values)
+
+
+def legible(drawn: Any, names: Any, most: int = 34) -> list[str]:
+    return list(map(str, names))

@@ -11,14 +11,12 @@ from earmark.system.terminal import heading
 
 
 def explain(metric: str) -> None:
-    page.say(f"The headline is {heading(metric)}: {metrics.metric(metric).meaning}.")
+    page.say(f"The headline is {heading(metric)}: {metrics.find(metric).meaning}.")
 
 
 def leaderboard(board: pd.DataFrame, metric: str) -> None:
     x = f"out-of-fold {heading(metric)}, with its 95% interval"
-    page.show(
-        charts.plot_intervals(board[: charts.MOST_ROWS], metric, title="The leaderboard", x=x)
-    )
+    charts.plot_intervals(board, metric, title="The leaderboard", x=x)
 
 
 def by_fold(scores: pd.DataFrame, metric: str) -> None:
@@ -29,7 +27,7 @@ def by_fold(scores: pd.DataFrame, metric: str) -> None:
         x="held-out fold",
         y="member and rate (Hz)",
         unit=name,
-        form="{:.3f}",
+        decimals=3,
     )
 
 

@@ -2,18 +2,22 @@
 
 import base64
 import html
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 import pandas as pd
 
+from earmark.data.clips import Clips
 from earmark.data.dataset import Dataset
 from earmark.data.mel import Mel
+from earmark.errors import EarmarkError
 from earmark.plots import page
-from earmark.plots.fragments import EXCERPT_SECONDS, loudest, player_html
+from earmark.plots.fragments import loudest, player_html
 
 RATE = 32000
 MOST_CARDS = 48
+PLAYED_SECONDS = 80  # shared among the players of one call; a second takes 7 kB
+SHORTEST = 2048  # samples that a picture needs
 BANDS, COLUMNS = 64, 256  # of a spectrogram, and of a waveform
 Sound = tuple[str, str, np.ndarray]  # a title, a line of detail, and samples
 
@@ -21,7 +25,7 @@ Sound = tuple[str, str, np.ndarray]  # a title, a line of detail, and samples
 def _painter(rate: int) -> Callable[[np.ndarray], bytes]:
     """A function from samples to a JPEG. It keeps one figure, as making axes takes the longest."""
     mel = Mel(rate, 2 ** round(np.log2(rate / 32)), rate // 100, BANDS)
-    drawn = page.figure(3.1, 1.9, arranged=False)  # fixed margins draw several times faster
+    drawn = page.figure(3.3, 2.0, arranged=False)  # fixed margins draw several times faster
     top, bottom = drawn.subplots(2, height_ratios=[1, 2.4])
     drawn.subplots_adjust(0.17, 0.22, 0.97, 0.97, hspace=0.12)
     (outline,) = top.fill([0], [0], linewidth=0.4, color="C0")
@@ -51,36 +55,70 @@ def _painter(rate: int) -> Callable[[np.ndarray], bytes]:
     return paint
 
 
-def cards(sounds: Iterable[Sound], rate: int) -> None:
-    """A waveform, a mel spectrogram and a player for each sound. With many, players are shorter."""
-    sounds, paint, made = list(sounds), _painter(rate), ""
-    seconds = min(EXCERPT_SECONDS, 80 / max(len(sounds), 1))
-    for title, detail, samples in sounds:
-        samples = np.pad(samples, (0, max(2048 - len(samples), 0)))
-        image = base64.b64encode(paint(samples)).decode()
-        made += (
-            f'<div style="width:280px;overflow-wrap:anywhere"><b>{html.escape(title)}</b><br>'
-            f"<small>{html.escape(detail)}</small>"
-            f'<img alt="Waveform and spectrogram" src="data:image/jpeg;base64,{image}">'
-            f"{player_html(samples[: int(seconds * rate)], rate)}</div>"
-        )
+def play(
+    sounds: Clips | Sequence[np.ndarray] | np.ndarray,
+    titles: Iterable[str] | None = None,
+    *,
+    sample_rate: int | None = None,
+) -> None:
+    """Show a waveform, a mel spectrogram and a player for each sound.
+
+    Of a clip, its loudest three seconds are taken. Samples are taken whole. With many sounds the
+    players are shorter, so that the notebook stays small. The first 48 sounds are shown.
+
+    Args:
+        sounds: Clips, such as `run.train[:4]`, or arrays of shape (samples,), or one such array.
+        titles: One for each sound.
+        sample_rate: Of arrays, in Hz. Clips know their own.
+
+    Example:
+        em.play(run.held_out[:2], ["the first clip", "the second"])
+        em.play(batch.inputs[:3], sample_rate=16000)
+    """
+    if isinstance(sounds, Clips):
+        clips, sample_rate = sounds[:MOST_CARDS], sounds.rate
+        waves = list(clips.waves())
+        arrays = [loudest(wave, sample_rate) for wave in waves]
+        details = [
+            f"{name}, {len(wave) / sample_rate:.1f} s{'' if verified else ', unverified'}"
+            for name, wave, verified in zip(clips.names, waves, clips.verified, strict=True)
+        ]
+    elif sample_rate is None:
+        raise EarmarkError("To play arrays of samples, pass their `sample_rate`.")
+    else:
+        is_one = len(sounds) and np.ndim(sounds[0]) == 0
+        arrays = [np.asarray(own) for own in ([sounds] if is_one else sounds[:MOST_CARDS])]
+        details = [f"{len(samples) / sample_rate:.1f} s" for samples in arrays]
+    paint, made = _painter(sample_rate), []
+    most = PLAYED_SECONDS * sample_rate // max(len(arrays), 1)
+    titles = [""] * len(arrays) if titles is None else titles
+    for title, detail, samples in zip(titles, details, arrays, strict=False):
+        image = paint(np.pad(samples, (0, max(SHORTEST - len(samples), 0))))
+        made.append(card(str(title), detail, image, player_html(samples[:most], sample_rate)))
+    show_cards(made)
+
+
+def card(title: str, detail: str, jpeg: bytes, player: str) -> str:
+    return (
+        f'<div style="width:300px;overflow-wrap:anywhere"><b>{html.escape(title)}</b><br>'
+        f"<small>{html.escape(detail)}</small><br>"
+        f'<img alt="Spectrogram" src="data:image/jpeg;base64,{base64.b64encode(jpeg).decode()}">'
+        f"{player}</div>"
+    )
+
+
+def show_cards(cards: list[str]) -> None:
     style = "display:flex;flex-wrap:wrap;gap:16px;align-items:flex-end"
-    page.markup(f'<div style="{style}">{made or "None."}</div>')
+    page.markup(f'<div style="{style}">{"".join(cards) or "None."}</div>')
+
+
+def cards(sounds: Iterable[Sound], rate: int) -> None:
+    sounds = list(sounds)
+    play([s[2] for s in sounds], [s[0] for s in sounds], sample_rate=rate)
 
 
 def clips(dataset: Dataset, titles: pd.Series) -> None:
-    """Cards for training clips. `titles` is indexed by file name."""
-    rows = dataset.train.loc[titles.index]
-    details = [
-        f"{row.fname}, {row.seconds:.1f} s, {'verified' if row.verified else 'unverified'}"
-        for row in rows.itertuples()
-    ]
-    details = [
-        text + ", excerpt" * (s > EXCERPT_SECONDS)
-        for text, s in zip(details, rows["seconds"], strict=True)
-    ]
-    excerpts = [loudest(wave, RATE) for wave in dataset.split(rows, RATE).waves()]
-    cards(zip(titles, details, excerpts, strict=True), RATE)
+    play(dataset.split(dataset.train.loc[titles.index], RATE), titles)
 
 
 def class_examples(dataset: Dataset) -> None:
