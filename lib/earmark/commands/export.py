@@ -24,6 +24,7 @@ SOURCES = (
     "inference/*.py",
     "inference/*.html",
     "system/files.py",
+    "system/hardware.py",
     "system/written.py",
 )
 PACKAGES = ("numpy", "onnxruntime", "av", "soxr")

@@ -3,37 +3,53 @@
 import base64
 import io
 import json
-import os
 import shlex
-import struct
-import zlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
 
-from earmark.inference import event_formats, tagging, waves
+from earmark.inference import tagging, waves
 from earmark.inference.decode import UnreadableAudioError
 from earmark.inference.ensemble import Ensemble
-from earmark.inference.events import Event
 from earmark.inference.journal import Hit, Journal
-from earmark.inference.output_files import csv_bytes
 from earmark.inference.text import escape_formula
 from earmark.inference.windows import in_threads, padded
-from earmark.system.files import digest
+from earmark.system.files import file_digest
 
 TEMPLATE = Path(__file__).with_name("review.html")
-MARGIN_SECONDS, MOST_SECONDS = 1.0, 10.0
+MARGIN_SECONDS, MOST_SECONDS = 1.0, 10.0  # around a hit, and in a whole excerpt
 MP3_RATES = (16000, 22050, 32000, 44100, 48000)
-COLUMNS, FRAME, DECIBELS = 320, 256, 60
+PICTURE_WIDTH, N_FFT, DECIBELS = 320, 256, 60
+
+
+class NextRound(NamedTuple):
+    """The arguments of `earmark run` that train again, and the earlier rounds' tables."""
+
+    recipe: str = "RECIPE"
+    data: str = "DIR"
+    out: str = "NEW_OUT"
+    reviews: tuple[str, ...] = ()
+
+    @property
+    def table(self) -> str:
+        """A name for this round's verdicts, so that they don't replace an earlier round's."""
+        names = ["verdicts.csv", *(f"verdicts-{n + 2}.csv" for n in range(len(self.reviews)))]
+        return next(name for name in names if name not in [Path(p).name for p in self.reviews])
+
+    @property
+    def command(self) -> str:
+        reviews = json.dumps([*self.reviews, self.table], ensure_ascii=False)
+        options = ["--data", self.data, "--out", self.out, "--set", f"data.reviews={reviews}"]
+        return shlex.join(["earmark", "run", self.recipe, *options])
 
 
 def chosen(journal: Journal, most: int) -> list[Hit]:
-    """Like numbers of each class's hits, spread evenly from its surest to its least sure."""
+    """Equally many hits of each class, spread evenly from its highest score to its lowest."""
     counts, shares, left = journal.counts(), {}, most
     for done, label in enumerate(reversed(counts)):  # what rare classes can't use goes to the rest
         shares[label] = min(counts[label], left // (len(counts) - done))
@@ -45,7 +61,14 @@ def chosen(journal: Journal, most: int) -> list[Hit]:
     return hits
 
 
-def page(ensemble: Ensemble, hits: list[Hit], total: int, warn: tagging.Warn) -> bytes:
+def page(
+    ensemble: Ensemble,
+    hits: list[Hit],
+    total: int,
+    warn: Callable[[str], None],
+    next_round: NextRound | None = None,
+) -> bytes:
+    """The page for these `hits`, which were chosen from `total`."""
     rate = max(ensemble.rates)
     played = next((known for known in MP3_RATES if known >= rate), MP3_RATES[-1])
     rate = max(rate, played)  # above 48 kHz it is played slowly, which makes ultrasound audible
@@ -54,48 +77,43 @@ def page(ensemble: Ensemble, hits: list[Hit], total: int, warn: tagging.Warn) ->
         by_file[hit.path].append(hit)
 
     def cards(own: list[Hit]) -> dict[Hit, dict[str, Any]]:
+        name, path = own[0].name, own[0].path
+        folder = str(path).removesuffix(str(Path(name))) or path.parent
         try:
+            file = {"name": name, "folder": str(Path(folder)), "sha256": file_digest(path)}
             return {
-                hit: _card(hit, start, samples, rate, played)
+                hit: file | _card(hit, start, samples, rate, played)
                 for hit, start, samples in _excerpts(own, rate, ensemble.level)
             }
-        except UnreadableAudioError as error:
-            warn(f"{own[0].name} is now unreadable ({error}), so the page lacks its hits.")
+        except (UnreadableAudioError, OSError) as error:
+            warn(f"{name} is now unreadable ({error}), so the page lacks its hits.")
             return {}
 
     parts = in_threads(cards, by_file.values(), ensemble.threads)
     made = {hit: card for part in parts for hit, card in part.items()}
-    folders = [str(hit.path).removesuffix(str(Path(hit.name))) or hit.path.parent for hit in hits]
-    home = shlex.quote(os.path.commonpath(folders) if folders else ".")
+    texts = [*ensemble.classes, *(hit.name for hit in hits)]
     data = {
-        "id": digest([hit.name for hit in hits], [hit.event for hit in hits]),
         "total": total,
         "kilohertz": rate / 2000,
         "slowed": rate / played,
-        "header": ",".join([*event_formats.COLUMNS, "verdict"]),
-        "classes": [
-            [name, _line([name])] for name in ensemble.classes if name == escape_formula(name)
-        ],
-        "settings": f"--set data.reviews=verdicts.csv --set data.reviewed_audio={home}",
+        "classes": ensemble.classes,
+        "escaped": [(text, escape_formula(text)) for text in dict.fromkeys(texts)],
+        "exported": next_round is None,
+        "table": (next_round or NextRound()).table,
+        "command": (next_round or NextRound()).command,
         "hits": [made[hit] for hit in hits if hit in made],
     }
     inert = json.dumps(data).replace("<", "\\u003c")
     return TEMPLATE.read_text(encoding="utf-8").replace("__DATA__", inert).encode()
 
 
-def _line(cells: list[str]) -> str:
-    return csv_bytes([cells]).decode("utf-8", "replace").removesuffix("\n")
-
-
-def _around(event: Event) -> tuple[float, float]:
-    start = max(event.start - MARGIN_SECONDS, 0)
-    return start, min(event.end + MARGIN_SECONDS, start + MOST_SECONDS)
-
-
 def _excerpts(hits: list[Hit], rate: int, level: str) -> Iterator[tuple[Hit, float, np.ndarray]]:
     """Each hit of one recording with its excerpt's start and samples, in one pass over it."""
-    spans = {hit: [round(seconds * rate) for seconds in _around(hit.event)] for hit in hits}
-    held, at = defaultdict(list), 0
+    spans, held, at = {}, defaultdict(list), 0
+    for hit in hits:
+        first = max(hit.event.start - MARGIN_SECONDS, 0)
+        last = min(hit.event.end + MARGIN_SECONDS, first + MOST_SECONDS)
+        spans[hit] = round(first * rate), round(last * rate)
     mono = tagging.mono_blocks(hits[0].path, None, level, bounded=False, damage=set())
     for part in waves.resampled(mono, [rate], level):
         for hit, (start, end) in spans.items():
@@ -113,8 +131,6 @@ def _card(hit: Hit, start: float, samples: np.ndarray, rate: int, played: int) -
     box = [min((edge - start) / seconds, 1) for edge in (hit.event.start, hit.event.end)]
     sound = np.clip(0.7 * samples / (np.abs(_within(samples, box)).max() + 1e-9), -0.9, 0.9)
     return hit.event._asdict() | {
-        "name": hit.name,
-        "row": _line(event_formats.csv_row(hit.name, hit.event)),
         "seconds": seconds,
         "box": box,
         "sound": base64.b64encode(_mp3(sound, played)).decode(),
@@ -123,7 +139,7 @@ def _card(hit: Hit, start: float, samples: np.ndarray, rate: int, played: int) -
 
 
 def _within(values: np.ndarray, box: list[float]) -> np.ndarray:
-    """The rows between two shares of the length, and at least one."""
+    """The rows between two fractions of the length, and at least one."""
     first = min(int(box[0] * len(values)) + 2, len(values) - 1)  # past the edge's leakage
     return values[first : max(int(box[1] * len(values)) - 2, first + 1)]
 
@@ -139,9 +155,9 @@ def _mp3(samples: np.ndarray, rate: int) -> bytes:
 
 def _spectrogram(samples: np.ndarray, box: list[float]) -> np.ndarray:
     """Grey levels with high frequencies on top. A column shows the loudest of its frames."""
-    frames = np.lib.stride_tricks.sliding_window_view(padded(samples, FRAME), FRAME)[:: FRAME // 4]
-    levels = 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(FRAME))) + 1e-9)
-    levels = np.maximum.reduceat(levels, np.arange(COLUMNS) * len(levels) // COLUMNS)
+    frames = np.lib.stride_tricks.sliding_window_view(padded(samples, N_FFT), N_FFT)[:: N_FFT // 4]
+    levels = 20 * np.log10(np.abs(np.fft.rfft(frames * np.hanning(N_FFT))) + 1e-9)
+    levels = np.maximum.reduceat(levels, np.arange(PICTURE_WIDTH) * len(levels) // PICTURE_WIDTH)
     own = _within(levels, box)
     floor = np.percentile(own[own > own.max() - DECIBELS], 30)  # background is pale
     shade = np.clip((levels - floor) / (own.max() - floor + 1e-9), 0, 1)
@@ -149,9 +165,7 @@ def _spectrogram(samples: np.ndarray, box: list[float]) -> np.ndarray:
 
 
 def _png(grey: np.ndarray) -> bytes:
-    def chunk(body: bytes) -> bytes:
-        return struct.pack(">I", len(body) - 4) + body + struct.pack(">I", zlib.crc32(body))
-
-    header = struct.pack(">IIB4x", grey.shape[1], grey.shape[0], 8)
-    rows = zlib.compress(np.pad(grey, ((0, 0), (1, 0))).tobytes())
-    return b"\x89PNG\r\n\x1a\n" + b"".join(map(chunk, [b"IHDR" + header, b"IDAT" + rows, b"IEND"]))
+    codec = av.CodecContext.create("png", "w")
+    codec.height, codec.width, codec.pix_fmt = *grey.shape, "gray"
+    packets = codec.encode(av.VideoFrame.from_ndarray(np.ascontiguousarray(grey), "gray"))
+    return b"".join(map(bytes, [*packets, *codec.encode(None)]))

@@ -1,13 +1,16 @@
 """A finished experiment's blend, or one member, as one card. It is quick to import."""
 
+import re
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 from typing import Any
 
-from earmark.data.out_folder import PROVENANCE, are_whole, predicting_folders, table_name
+from earmark.data.out_folder import PROVENANCE, RECIPE, are_whole, predicting_folders, table_name
 from earmark.errors import EarmarkError, suggest
 from earmark.inference.cards import CARD, FORMAT, Card, Detector
 from earmark.inference.listing import EXPERIMENT_MARKER, is_experiment
+from earmark.inference.review import NextRound
 from earmark.system.files import read_json
 
 
@@ -34,6 +37,7 @@ def finished_card(out: Path, member: str | None = None) -> Card:
                     network,
                     power=network.power * powers[name] / len(own),
                     pooling=str(pooling) if has_choice else network.pooling,
+                    python="" if network.windows else network.python or _python(folder),
                 )
                 for network in cards[folder].networks
             ]
@@ -44,9 +48,32 @@ def finished_card(out: Path, member: str | None = None) -> Card:
     return Card(facts["classes"], facts["multilabel"], networks, detector)
 
 
+def next_round(out: Path) -> NextRound | None:
+    """How to train this experiment again with further reviews. An export doesn't say."""
+    from ruamel.yaml import YAML
+
+    out = out.expanduser().resolve()
+    if not (is_experiment(out) and (out / RECIPE).is_file()):
+        return None
+    data = read_json(out / "steps" / "run.json").get("data", "")
+    if not data or (Path(data).is_absolute() and not Path(data).exists()):
+        data = str((out / read_json(out / EXPERIMENT_MARKER)["root"]).resolve())
+    earlier = YAML(typ="safe").load(out / RECIPE).get("data", {}).get("reviews", [])
+    name = re.sub(r"-round\d+$", "", out.name)
+    folders = (out.with_name(f"{name}-round{number}") for number in count(2))
+    new = next(folder for folder in folders if not folder.exists())
+    reviews = tuple(str((out / table).resolve()) for table in earlier)
+    return NextRound(str(out / RECIPE), data, str(new), reviews)
+
+
+def _python(folder: Path) -> str:
+    """The version that pickled this fold's model, such as "3.12". Format 2's cards lack it."""
+    return read_json(folder / PROVENANCE)["libraries"]["python"].rpartition(".")[0]
+
+
 def _facts(out: Path) -> dict[str, Any]:
     facts = read_json(out / EXPERIMENT_MARKER) if is_experiment(out) else {}
-    if facts.get("format") == FORMAT and "fingerprint" in facts:
+    if facts.get("format", 0) <= FORMAT and "fingerprint" in facts:
         return facts
     from earmark.data.dataset import Dataset  # slow to import. It names any other trouble
 

@@ -1,0 +1,71 @@
+"""A scikit-learn forest as the last stage of a model, and as an ONNX graph.
+
+skl2onnx would convert more kinds of estimator, but it doesn't import under scikit-learn 1.10.
+"""
+
+from collections import defaultdict
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestRegressor
+
+from earmark.errors import EarmarkError
+
+FLOOR = 0.01  # shared among the classes: a zero would veto the other members of a blend
+GRAPH = """<ir_version: 10, opset_import: ["": {opset}, "ai.onnx.ml": 3]>
+forest (float[windows, width] features) => (float[windows, classes] scores) {{
+    half = Cast<to = 10>(features)
+    rounded = Cast<to = 1>(half)
+    scores = ai.onnx.ml.TreeEnsembleRegressor(rounded)
+}}"""
+
+
+class SklearnStage:
+    """A forest that was fitted to (clips, classes) targets.
+
+    It reads features rounded to float16, as they are cached. Otherwise, a feature could fall on
+    one side of a split in the notebook, and on the other side in the graph.
+    """
+
+    variables = ()
+
+    def __init__(self, forest: Any) -> None:
+        if not isinstance(forest, RandomForestRegressor | ExtraTreesRegressor):
+            raise EarmarkError(
+                f"A {type(forest).__name__} can't be saved as a graph. Use a RandomForestRegressor "
+                "or an ExtraTreesRegressor, or pass `finish` a function, which is pickled."
+            )
+        self.forest = forest
+
+    def __call__(self, inputs: np.ndarray) -> np.ndarray:
+        scores = self.forest.predict(inputs.astype(np.float16)).reshape(len(inputs), -1)
+        return ((1 - FLOOR) * scores + FLOOR / scores.shape[1]).astype(np.float32)
+
+    def to_onnx(self, examples: list[np.ndarray], opset: int) -> onnx.ModelProto:
+        """A leaf lists only the classes that it holds, which keeps a large forest small."""
+        trees, classes = self.forest.estimators_, self.forest.n_outputs_
+        attributes: dict[str, Any] = defaultdict(list)
+        for number, tree in enumerate(estimator.tree_ for estimator in trees):
+            is_leaf = tree.children_left < 0
+            leaves, targets = np.nonzero(tree.value[:, :, 0] * is_leaf[:, None])
+            columns = {
+                "nodes_treeids": np.full(tree.node_count, number),
+                "nodes_nodeids": np.arange(tree.node_count),
+                "nodes_modes": np.where(is_leaf, "LEAF", "BRANCH_LEQ"),
+                "nodes_featureids": tree.feature.clip(0),
+                "nodes_values": tree.threshold,
+                "nodes_truenodeids": tree.children_left.clip(0),
+                "nodes_falsenodeids": tree.children_right.clip(0),
+                "target_treeids": np.full(len(leaves), number),
+                "target_nodeids": leaves,
+                "target_ids": targets,
+                "target_weights": tree.value[leaves, targets, 0] * (1 - FLOOR) / len(trees),
+            }
+            for name, values in columns.items():
+                attributes[name] += values.tolist()
+        attributes |= {"n_targets": classes, "base_values": [FLOOR / classes] * classes}
+        model = onnx.parser.parse_model(GRAPH.format(opset=opset))
+        model.graph.node[-1].attribute.extend(helper.make_attribute(*a) for a in attributes.items())
+        return model
