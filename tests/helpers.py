@@ -118,15 +118,11 @@ fault = ""
 """
 TOY_CODE = """import os, sys, time
 import numpy as np
-from earmark.experiment import open_experiment
-from earmark.fold import open_fold
-from earmark.inference.logits import probabilities
-from earmark.training import loop
-from earmark.training.batches import Batch, draw_rows
-from earmark.training.schedule import Schedule
+import earmark as em
 
-experiment = open_experiment(out, data, notebook=globals())
-run = open_fold(experiment, member=member, fold=fold, sample_rate=sample_rate, seed=seed)
+experiment = em.open_experiment(out, data, notebook=globals())
+run = em.open_fold(experiment, member=member, fold=fold, sample_rate=sample_rate, seed=seed)
+softmax = lambda z: np.exp(z - np.logaddexp.reduce(z, axis=1, keepdims=True))
 features = lambda s: np.array([abs(np.fft.rfft(w.normalised(), 128)) / 30 for w in s.waves()])
 x, w = features(run.train), np.zeros((65, len(run.classes)))
 
@@ -135,16 +131,15 @@ class Toy:
         time.sleep(pause)
         if fault and fold == 1 and done > 0.5:
             exec(fault)
-        errors = probabilities(batch.inputs @ w, multilabel=False) - batch.targets
+        errors = softmax(batch.inputs @ w) - batch.targets
         w[:] -= rate * batch.inputs.T @ errors
         return float(np.abs(errors).sum()), np.ones(len(errors), bool)
     state = lambda self: ([w.copy()], [])
     restore = lambda self, weights, optimiser=None: np.copyto(w, weights[0])
 
-draw = draw_rows(run.train, size=4, balanced=True)
-examples = lambda random: Batch(x[rows := draw(random)], run.train.targets[rows], run.train.verified[rows], rows)
-history = loop.train(Toy(), examples, Schedule(steps, 0.1, "cosine"), seed=run.seed, folder=run.folder, checkpoint_seconds=0)
-scores = [probabilities(features(s) @ w, multilabel=False) for s in (run.held_out, run.test)]
+examples = lambda random: em.Batch(x[rows := random.choice(len(x), 4)], run.train.targets[rows], run.train.verified[rows], rows)
+history = run.fit(Toy(), examples, em.Schedule(steps, 0.1, "cosine"), checkpoint_seconds=0)
+scores = [softmax(features(s) @ w) for s in (run.held_out, run.test)]
 run.finish(*scores, history=history)
 """
 

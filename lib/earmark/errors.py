@@ -6,6 +6,11 @@ import re
 import sys
 from collections.abc import Iterable
 
+OLD_IMPORTS = (
+    "A notebook now needs only `import earmark as em`. "
+    "CHANGELOG.md has a table of the imports of Earmark 0.2, and what replaces each."
+)
+
 
 class EarmarkError(Exception):
     """A problem that the user can fix. The command line prints it without a traceback."""

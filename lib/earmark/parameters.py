@@ -8,29 +8,36 @@ from functools import cache
 from typing import Annotated, Any
 
 import pydantic
-from pydantic import Field, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, TypeAdapter, ValidationError
 
 import earmark
 from earmark.errors import EarmarkError, suggest
+
+Fraction = Annotated[float, Field(ge=0, le=1, allow_inf_nan=False)]
+"""The type of a parameter that is a number from 0 to 1.
+
+A recipe or `--set` that gives any other value is refused before training starts.
+
+Example:
+    dropout: em.Fraction = 0.1
+"""
 
 Count = Annotated[int, Field(ge=1)]
 Index = Annotated[int, Field(ge=0)]
 Rate = Annotated[int, Field(ge=1000, le=384000)]
 Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Share = Annotated[float, Field(ge=0, le=1)]
-Fraction = Share
+Share = Fraction
 Counts = Annotated[list[Count], Field(min_length=1)]
 
 SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
 
 
 def checked(key: str, value: Any, kind: Any) -> Any:
-    """`value` as the type `kind`, or an error that names `key`."""
-    if kind is Any:
-        return value
+    """`value` as the type `kind`, or an error that names `key`. Only a plain float may be inf."""
+    config = ConfigDict(allow_inf_nan=kind in (float, float | None))
     try:
-        result = TypeAdapter(kind).validate_python(value)
+        result = TypeAdapter(kind, config=config).validate_python(value)
     except ValidationError as error:
         raise EarmarkError(explain(key, error)) from None
     if isinstance(value, bool) and not isinstance(result, bool):
@@ -39,16 +46,10 @@ def checked(key: str, value: Any, kind: Any) -> Any:
 
 
 def explain(key: str, error: ValidationError) -> str:
+    """Pydantic's first complaint as one sentence, which starts with the dotted key."""
     fault = error.errors()[0]
-    where = ".".join(
-        filter(
-            None,
-            [
-                key,
-                *(part for part in fault["loc"] if isinstance(part, str) and part.isidentifier()),
-            ],
-        )
-    )
+    inner = [part for part in fault["loc"] if isinstance(part, str) and part.isidentifier()]
+    where = ".".join([key, *inner]).lstrip(".")
     message = f"{where}: {fault['msg'].removeprefix('Input ')}, not {fault['input']!r}."
     if fault["type"] == "literal_error" and isinstance(fault["input"], str):
         message += " " + suggest(fault["input"], re.findall("'(.*?)'", fault["msg"]))
@@ -56,7 +57,7 @@ def explain(key: str, error: ValidationError) -> str:
 
 
 def safe_name(key: str, name: object) -> str:
-    """Names of members and blends become file names."""
+    """Check the name of a member or a blend, which becomes a file name."""
     if not isinstance(name, str) or not SAFE_NAME.fullmatch(name):
         raise EarmarkError(f"{key}: use letters, digits, '-', '_' and '.' in names, not {name!r}.")
     return name
@@ -70,6 +71,19 @@ class Parameter:
     annotated: bool
 
 
+def _annotated_type(annotation: ast.expr) -> Any:
+    """The type that an annotation names, or Any if it uses a name of the user's own."""
+    known = {"em": earmark, "earmark": earmark, "pydantic": pydantic, "typing": typing}
+    text = ast.unparse(annotation)
+    used = set(re.findall(r"\w+", text))
+    for module in (pydantic, typing):
+        known |= {name: getattr(module, name) for name in used.intersection(module.__all__)}
+    try:
+        return eval(text, globals() | known)
+    except NameError, AttributeError:
+        return Any
+
+
 @cache
 def declared(source: str) -> dict[str, Parameter]:
     """The parameters in a cell. One without an annotation has its default's type.
@@ -81,18 +95,10 @@ def declared(source: str) -> dict[str, Parameter]:
         if not isinstance(node, ast.Assign | ast.AnnAssign) or node.value is None:
             continue
         default = ast.literal_eval(node.value)
-        kind: Any = Any if default is None else type(default)
         if isinstance(node, ast.AnnAssign):
-            try:  # the user's own notebook
-                kind = eval(
-                    ast.unparse(node.annotation),
-                    vars(typing) | vars(pydantic) | globals() | {"em": earmark},
-                )
-            except NameError:
-                kind = Any
-        target = node.target if isinstance(node, ast.AnnAssign) else node.targets[0]
+            name, kind = ast.unparse(node.target), _annotated_type(node.annotation)
+        else:
+            name, kind = ast.unparse(node.targets[0]), Any if default is None else type(default)
         comment = lines[(node.end_lineno or 1) - 1].partition("  # ")[2]
-        found[ast.unparse(target)] = Parameter(
-            default, kind, comment, isinstance(node, ast.AnnAssign)
-        )
+        found[name] = Parameter(default, kind, comment, isinstance(node, ast.AnnAssign))
     return found

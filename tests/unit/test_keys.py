@@ -15,18 +15,17 @@ def notebook(folder, code, display="1"):
     return NotebookFile(folder / "notebooks/n.ipynb", [(code, []), (display, ["display"])], {})
 
 
-def column_key(folder, code, **more):
+def key_of(folder, code, **more):
     return keys.training_key(notebook(folder, code, **more), folder / "out")
 
 
 def test_only_training_code_is_in_a_trainings_key(tmp_path):
-    plain = column_key(tmp_path, "x = 1")
+    plain = key_of(tmp_path, "x = 1")
     assert (
-        plain == column_key(tmp_path, "x = 1  # why") == column_key(tmp_path, "x = 1", display="2")
+        plain == key_of(tmp_path, "x = 1  # why") == key_of(tmp_path, "x = 1", display="2")
     )
-    assert plain == column_key(tmp_path, "from earmark.plots import page\nx = 1")
-    assert plain != column_key(tmp_path, "x = 2")
-    assert column_key(tmp_path, "%time x = 1\n# why") == column_key(tmp_path, "%time x = 1")
+    assert plain != key_of(tmp_path, "x = 2")
+    assert key_of(tmp_path, "%time x = 1\n# why") == key_of(tmp_path, "%time x = 1")
 
 
 @pytest.mark.parametrize(
@@ -69,7 +68,7 @@ def test_a_users_own_code_is_in_the_key(tmp_path, monkeypatch, code, edited, oth
     found = []
     for text in ("x = 1", "x = 1  # why", "x = 2"):
         write_text(tmp_path / edited, text)
-        found.append(column_key(tmp_path, code))
+        found.append(key_of(tmp_path, code))
     assert found[0] == found[1] != found[2]
 
 
@@ -119,7 +118,7 @@ def test_earmarks_messages_are_not_in_the_key(tmp_path, monkeypatch):
     def after(limit, words):
         text = f"if x > {limit}:\n    print('{words}')\n    raise Error(f'{words} {{x}}')"
         write_text(tmp_path / "readers/synth.py", text)
-        return column_key(tmp_path, "from earmark.readers import synth")
+        return key_of(tmp_path, "from earmark.readers import synth")
 
     assert after(1, "Old") == after(1, "New") != after(2, "New")
 

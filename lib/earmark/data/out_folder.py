@@ -13,7 +13,8 @@ from filelock import FileLock, Timeout
 
 from earmark.errors import EarmarkError
 from earmark.inference.listing import EXPERIMENT_MARKER, is_experiment
-from earmark.system.files import atomic_write, digest, file_digest, read_json
+from earmark.system import written
+from earmark.system.files import atomic_write, digest, read_json
 
 RECIPE = "params.yaml"
 LOCK = ".lock"
@@ -135,24 +136,21 @@ def pretraining_of(weights: object) -> dict[str, Any]:
     return {"pretraining": fold.parts[-4], "pretraining_seconds": record["seconds"]}
 
 
-LEDGER = "steps/written.txt"  # fingerprints of contents that may be overwritten
-
-
-def record_written(out: Path, paths: Iterable[Path]) -> None:
-    (out / LEDGER).parent.mkdir(exist_ok=True)
-    with (out / LEDGER).open("a", encoding="ascii") as ledger:
-        ledger.writelines(f"{file_digest(path)}\n" for path in paths)
-
-
 def keep_edits(out: Path, paths: Iterable[Path]) -> list[str]:
-    """Copy to OUT/replaced each file that is not as Earmark wrote it, and give a line on each."""
-    known = (out / LEDGER).read_bytes() if (out / LEDGER).exists() else b""
+    """Copy the files that are not as Earmark wrote them to OUT/replaced, so they can be replaced.
+
+    Returns a sentence about each copy, for the user.
+    """
     lines = []
     for path in paths:
-        if path.is_file() and file_digest(path).encode() not in known:
-            copy = replaced_path(out, path)
+        if written.is_replaceable(path):
+            continue
+        copy = replaced_path(out, path)
+        if path.is_symlink() or path.is_dir():
+            path.rename(copy)
+        else:
             with atomic_write(copy) as scratch:
                 shutil.copyfile(path, scratch)
-            record_written(out, [copy])
-            lines.append(f"{path.relative_to(out)} may hold your changes. It is kept as {copy}.")
+            written.record(path)
+        lines.append(f"{path.relative_to(out)} may hold your changes. It is kept as {copy}.")
     return lines

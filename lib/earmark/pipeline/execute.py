@@ -13,14 +13,13 @@ from earmark.data.out_folder import (
     PROVENANCE,
     STEP_VARIABLE,
     keep_edits,
-    record_written,
 )
 from earmark.errors import printable
 from earmark.pipeline.keys import training_key
 from earmark.pipeline.notebook_file import read_notebook
 from earmark.pipeline.preload import THREAD_VARIABLES, kernel_environment
 from earmark.pipeline.step import Failure, Step
-from earmark.system import hardware
+from earmark.system import hardware, written
 from earmark.system.files import write_text
 from earmark.system.forkserver import ForkServer, WorkerDiedError
 from earmark.system.terminal import console
@@ -90,7 +89,8 @@ def _run(step: Step, server: ForkServer, environment: dict[str, str], run: str) 
         )
     keep([step.executed])
     write_text(step.executed, text)
-    record_written(step.out, [path for path, _ in versions() - before])
+    for path, _ in versions() - before:
+        written.record(path)
     if not failure and step.trains and not (step.folder / PROVENANCE).exists():
         return Failure(
             None, "The notebook saved no predictions: it must end with the fold's finish()."

@@ -1,192 +1,227 @@
-"""Fingerprints of the code that shapes a step: its cells, and every file that they bring in."""
+"""Fingerprints of the code that shapes a step: its cells, and the modules that they use."""
 
-import ast
 import os
-from collections.abc import Iterator
-from dataclasses import dataclass
+import re
+import symtable
+from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
 
-from earmark.errors import EarmarkError
-from earmark.pipeline import imports
-from earmark.pipeline.notebook_file import NotebookFile, code_cells
+from earmark.errors import OLD_IMPORTS, EarmarkError
+from earmark.pipeline.notebook_file import NotebookFile, as_python, code_cells, references
 from earmark.system.files import code_shape, digest
 
 PACKAGE = Path(__file__).parents[1]
-DISPLAY_TAG = "display"
+SCRIPTS = (".py", ".ipy", ".ipynb")
 FRAMEWORKS = {
-    **dict.fromkeys(("torch", "torchaudio", "torchvision", "timm", "lightning"), "torch"),
-    **dict.fromkeys(("tensorflow", "keras", "kapre"), "tensorflow"),
-    "transformers": "torch",
+    "torch": "torch|torchaudio|torchvision|timm|lightning|transformers"
+    "|earmark.(TorchLearner|frozen_trunk|open_trunk|timm_backbone)",
+    "tensorflow": "tensorflow|keras|kapre|earmark.(KerasLearner|start_tensorflow)",
 }
-# Parts of Earmark that no key covers. They choose a step's clips, settings and place, and the key
-# holds what they chose. One that a notebook imports itself is covered all the same.
-UPSTREAM = (
+# No key covers these parts of Earmark. They choose a step's clips, settings and folder, and the key
+# holds what they chose. A module that a cell names itself is covered all the same.
+BEFORE_A_STEP = (
     *("__init__", "cli", "commands", "pipeline", "migration", "errors", "training/provenance"),
     *("readers", "data/scan_audio", "data/options", "data/summary", "inference/listing"),
     *("system/downloads", "system/shipped", "system/processes", "system/forkserver"),
 )
-# These show or judge what was trained, so only an analysis's key covers them.
-DOWNSTREAM = (
-    *("plots", "system/terminal"),
-    *("evaluation/leaderboard", "evaluation/submission", "evaluation/audit"),
+# These show, judge or use what was trained, so only an analysis's key covers them.
+AFTER_TRAINING = (
+    *("plots", "system/terminal", "system/written", "evaluation"),
+    *("inference/search", "inference/submitting", "inference/review", "inference/names"),
 )
-
-
-@dataclass(frozen=True)
-class _Code:
-    """`cells` and `own_files` are the user's. `modules` are the names that those import."""
-
-    cells: list[str]
-    own_files: dict[Path, str]
-    library_files: dict[Path, str]
-    modules: list[str]
+# The exception: a metric may choose a checkpoint or a view.
+METRICS = "earmark.evaluation.metrics"
 
 
 def training_key(notebook: NotebookFile, out: Path) -> str:
-    """Leaves out comments, cells tagged `display`, `earmark.plots` and Earmark's messages.
+    """Leaves out comments, cells tagged `display`, and the words of Earmark's messages.
 
-    The parameters cell is left out too, since the values in force are counted apart.
+    The parameters cell is left out too, since the plan adds the values that are used.
     """
-    code = _gather(notebook, out, display=False)
-    return _key(code, {path: _shape(text, False) for path, text in code.library_files.items()})
+    cells = [code for code, tags in notebook.cells if not {"parameters", "display"} & set(tags)]
+    library = {label: _shape(code, False) for label, code in training_files(notebook, out).items()}
+    return _key(cells, _own_files(notebook, cells, out), library)
+
+
+def training_files(notebook: NotebookFile, out: Path) -> dict[str, str]:
+    """The source of each module of Earmark that a training's key covers."""
+    cells = [code for code, tags in notebook.cells if not {"parameters", "display"} & set(tags)]
+    names = _imported(notebook, [*cells, *_own_files(notebook, cells, out).values()])
+    files = [path for name in [*names, METRICS] for path in _library_files(name)]
+    files = [path for path in files if not _is_under(path, ["plots"])]
+    return _with_imports(files, skipped=(*BEFORE_A_STEP, *AFTER_TRAINING))
 
 
 def analysis_key(notebook: NotebookFile, out: Path) -> str:
     """Covers what is shown too, and Earmark's modules to the letter."""
-    code = _gather(notebook, out, display=True)
-    return _key(code, code.library_files)
+    cells = [code for code, tags in notebook.cells if "parameters" not in tags]
+    own = _own_files(notebook, cells, out)
+    names = _imported(notebook, [*cells, *own.values()])
+    files = [path for name in names for path in _library_files(name)]
+    return _key(cells, own, _with_imports(files, skipped=BEFORE_A_STEP))
+
+
+def imported_names(notebook: NotebookFile, out: Path) -> list[str]:
+    """What the notebook and the user's modules import, with `em.show` as "earmark.show"."""
+    cells = [code for code, _ in notebook.cells]
+    return _imported(notebook, [*cells, *_own_files(notebook, cells, out).values()])
 
 
 def frameworks(notebook: NotebookFile, out: Path) -> tuple[str, ...]:
-    """Those that the notebook or the user's modules import."""
-    tops = {name.partition(".")[0] for name in _gather(notebook, out, display=True).modules}
-    return tuple(sorted({FRAMEWORKS[name] for name in tops & FRAMEWORKS.keys()}))
+    """The frameworks that the notebook may run on a GPU: "torch", "tensorflow", or none."""
+    names = "\n".join(imported_names(notebook, out))
+    return tuple(
+        name for name, signs in FRAMEWORKS.items() if re.search(rf"(?m)^({signs})\b", names)
+    )
 
 
 def library_modules(notebook: NotebookFile) -> list[str]:
-    """The modules of Earmark that the notebook's cells import."""
-    names = [name for source, _ in notebook.cells for name in imports.references(source).modules]
-    files = [path for name in names for path in _library_files(name)]
-    return [f"earmark.{_label(path).removesuffix('/__init__').replace('/', '.')}" for path in files]
+    """The modules of Earmark behind the names that the notebook's cells use."""
+    names = _imported(notebook, [code for code, _ in notebook.cells])
+    labels = [_label(path) for name in names for path in _library_files(name)]
+    return [f"earmark.{label.removesuffix('/__init__').replace('/', '.')}" for label in labels]
 
 
-def _key(code: _Code, library_files: dict[Path, str]) -> str:
-    cells = [_without_display_imports(_shape(source, True)) for source in code.cells]
-    own = sorted((path.name, _shape(source, True)) for path, source in code.own_files.items())
-    library = {_label(path): text for path, text in library_files.items()}
-    return digest([cell for cell in cells if cell], own, library)
-
-
-def _gather(notebook: NotebookFile, out: Path, *, display: bool) -> _Code:
-    cells = [
-        source
-        for source, tags in notebook.cells
-        if "parameters" not in tags and (display or DISPLAY_TAG not in tags)
-    ]
-    own_files = _own_files(notebook, cells, out / "notebooks")
-    sources = [*cells, *own_files.values()]
-    modules = [name for source in sources for name in imports.references(source).modules]
-    hidden = () if display else DOWNSTREAM
-    pending = [path for name in modules for path in _library_files(name)]
-    pending = [path for path in pending if display or not _is_under(path, ("plots",))]
-    found: dict[Path, str] = {}
-    while pending:
-        if (path := pending.pop()) in found:
+def require_current_imports(notebook: NotebookFile, out: Path) -> None:
+    """Refuse a notebook that imports from Earmark something that is not there."""
+    for name in imported_names(notebook, out):
+        if not name.startswith("earmark.") or name in _public_names() or name.endswith(("*", "__")):
             continue
-        found[path] = _read(path)
-        for name in imports.references(found[path]).modules:
-            files = imports.relative_files(name, path) if name[:1] == "." else _library_files(name)
-            pending += [file for file in files if not _is_under(file, (*UPSTREAM, *hidden))]
-    return _Code(cells, own_files, found, modules)
+        files = _library_files(name) or [PACKAGE / "__init__.py"]
+        inside = name.removeprefix("earmark.").replace(".", "/")
+        defined = symtable.symtable(_read(files[-1]), name, "exec").get_identifiers()
+        module = _label(files[-1]).removesuffix("/__init__")
+        if inside != module and inside.removeprefix(f"{module}/") not in defined:
+            raise EarmarkError(f"{notebook.path.name} uses {name}, which is gone. {OLD_IMPORTS}")
 
 
-def _own_files(notebook: NotebookFile, cells: list[str], cwd: Path) -> dict[Path, str]:
+def _key(cells: list[str], own_files: dict[Path, str], library: dict[str, str]) -> str:
+    shapes = [shape for code in cells if (shape := _shape(code, True))]
+    own = sorted((path.name, _shape(code, True)) for path, code in own_files.items())
+    return digest(shapes, own, library)
+
+
+def _imported(notebook: NotebookFile, sources: list[str]) -> list[str]:
+    uses = [references(code) for code in sources]
+    everywhere = [*uses, *(references(code) for code, _ in notebook.cells)]
+    aliases = {alias for use in everywhere for alias in use.aliases}
+    attributes = {name for use in uses for owner, name in use.attributes if owner in aliases}
+    return sorted(
+        {*(m for use in uses for m in use.modules), *(f"earmark.{a}" for a in attributes)}
+    )
+
+
+@cache
+def _public_names() -> dict[str, str]:
+    """Such as "earmark.show": "plots.page.show", from the list in __init__.pyi."""
+    listed = references(_read(PACKAGE / "__init__.pyi")).modules
+    return {f"earmark.{name.rpartition('.')[2]}": name.lstrip(".") for name in listed}
+
+
+def _library_files(name: str) -> list[Path]:
+    if name == "earmark.*":
+        return [path for public in _public_names() for path in _library_files(public)]
+    if not name.startswith("earmark."):
+        return []
+    return _module_files(_public_names().get(name, name.removeprefix("earmark.")), PACKAGE)
+
+
+def _with_imports(files: list[Path], skipped: Iterable[str]) -> dict[str, str]:
+    """The source of these modules of Earmark, and of those that they import, by label."""
+    found: dict[str, str] = {}
+    while files:
+        if _label(path := files.pop()) in found:
+            continue
+        found[_label(path)] = code = _read(path)
+        for name in references(code).modules:
+            reached = _relative_files(name, path) if name[0] == "." else _library_files(name)
+            files += [file for file in reached if not _is_under(file, skipped)]
+    return found
+
+
+def _own_files(notebook: NotebookFile, cells: list[str], out: Path) -> dict[Path, str]:
     """The user's modules and scripts. Where a name could mean several files, all of them count."""
     listed = [Path(p).absolute() for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
-    roots = {notebook.path.parent, cwd, *(p for p in listed if not any(p.glob("*.dist-info")))}
+    roots = {notebook.path.parent, *(p for p in listed if not any(p.glob("*.dist-info")))}
     defaults = [p.default for p in notebook.parameters.values() if isinstance(p.default, str)]
-    generated = {cwd / name for cell in cells for name in imports.references(cell).written}
     found: dict[Path, str] = {}
     while True:
-        known, reached = (len(found), len(roots)), set()
-        for home, source in [(notebook.path, "\n".join(cells)), *found.items()]:
-            parts = cells if home == notebook.path else [source]
-            uses = [imports.references(part) for part in parts]
-            strings = [*defaults, *(text for use in uses for text in use.strings)]
-            places = set(_places(strings, home, cwd))
-            if any(use.extends_path for use in uses):
-                roots |= {place for place in places if os.path.isdir(place)}
-            reached |= {p for p in places if p.suffix in imports.SCRIPTS and os.path.isfile(p)}
-            if any(use.opaque for use in uses):
+        known = len(found), len(roots)
+        for home, sources in [(notebook.path, cells), *((p, [code]) for p, code in found.items())]:
+            uses = [references(code) for code in sources]
+            places = _places([*defaults, *(s for use in uses for s in use.strings)], home, out)
+            if re.search(r"sys\.path|addsitedir|from sys import", "\n".join(sources)):
+                roots |= set(filter(os.path.isdir, places))
+            reached = {p for p in places if p.suffix in SCRIPTS and os.path.isfile(p)}
+            if any(use.is_dynamic for use in uses):
                 reached.update(home.parent.glob("*.py"))
             for name in (name for use in uses for name in use.modules):
                 reached.update(_own_module_files(name, home, roots))
-        for path in reached - {notebook.path, *generated, *found}:
-            found[path] = _read(path)
+            found |= {path: _read(path) for path in reached - {notebook.path, *found}}
         if known == (len(found), len(roots)):
             return found
 
 
 def _own_module_files(name: str, importer: Path, roots: set[Path]) -> list[Path]:
     if name.startswith("."):
-        return imports.relative_files(name, importer)
+        return _relative_files(name, importer)
     if name.partition(".")[0] == "earmark":
         return []
     in_package = (importer.parent / "__init__.py").is_file()
     folders = roots if in_package else {*roots, importer.parent}  # a script's folder is searched
-    return [path for folder in folders for path in imports.module_files(name, folder)]
+    return [path for folder in folders for path in _module_files(name, folder)]
 
 
-def _places(strings: list[str], home: Path, cwd: Path) -> Iterator[Path]:
-    """Where each string would lead as a path, from the folders that code usually starts at."""
-    for text in {"", *(text for text in strings if len(text) < 1000 and text.isprintable())}:
-        for base in (cwd, home.parent, home.parent.parent):
-            yield Path(os.path.normpath(base / os.path.expanduser(text)))
+def _places(strings: list[str], home: Path, out: Path) -> set[Path]:
+    """Where each string would lead as a path, from the folders that code usually starts in."""
+    bases = (out / ".work", home.parent, home.parent.parent)
+    texts = {"", *(os.path.expanduser(text) for text in strings if text.isprintable())}
+    return {Path(os.path.normpath(base / text)) for text in texts for base in bases}
 
 
-def _library_files(name: str) -> list[Path]:
-    top, _, rest = name.partition(".")
-    if top != "earmark":
-        return []
-    uses_top = rest in ("", "load")
-    return [PACKAGE / "__init__.py"] if uses_top else imports.module_files(rest, PACKAGE)
+def _module_files(name: str, root: Path) -> list[Path]:
+    """The packages that lead to the dotted `name` under `root`, and last the module itself."""
+    found: list[Path] = []
+    place = root
+    for part in name.split("."):
+        if part == "*":
+            return found + sorted(place.glob("*.py"))
+        if not part.isidentifier():
+            break
+        place = place / part
+        if (place / "__init__.py").is_file():
+            found.append(place / "__init__.py")
+        elif place.with_suffix(".py").is_file():
+            return [*found, place.with_suffix(".py")]
+    return found
+
+
+def _relative_files(name: str, importer: Path) -> list[Path]:
+    """The same for a name with leading dots, as the file `importer` means it."""
+    rest = name.lstrip(".")
+    package = importer.parents[min(len(name) - len(rest), len(importer.parents)) - 1]
+    return [*package.glob("__init__.py"), *_module_files(rest, package)]
 
 
 def _label(path: Path) -> str:
-    return path.relative_to(PACKAGE).with_suffix("").as_posix()
+    """Such as "training/loop"."""
+    return str(path).removeprefix(f"{PACKAGE}/").removesuffix(".py")
 
 
-def _is_under(path: Path, parts: tuple[str, ...]) -> bool:
+def _is_under(path: Path, parts: Iterable[str]) -> bool:
     return f"{_label(path)}/".startswith(tuple(f"{part}/" for part in parts))
 
 
 def _read(path: Path) -> str:
-    if path.suffix != ".ipynb":
-        return path.read_text(encoding="utf-8-sig", errors="backslashreplace")
-    try:
-        return "\n".join(imports.as_python(source) for source, _ in code_cells(path))
-    except (ValueError, KeyError) as error:
-        raise EarmarkError(f"{path} is not a notebook: {error}") from error
+    if path.suffix == ".ipynb":
+        return "\n".join(as_python(code) for code, _ in code_cells(path))
+    return path.read_text(encoding="utf-8-sig", errors="backslashreplace")
 
 
 @cache
 def _shape(source: str, messages: bool) -> str:
     try:
-        return code_shape(imports.as_python(source), messages=messages)
+        return code_shape(as_python(source), messages=messages)
     except SyntaxError, ValueError:
         return source
-
-
-def _without_display_imports(shape: str) -> str:
-    try:
-        tree = ast.parse(shape)
-    except SyntaxError, ValueError:
-        return shape
-    tree.body = [
-        node
-        for node in tree.body
-        if not (names := imports.imported_by(node))
-        or not all(f"{name}.".startswith("earmark.plots.") for name in names)
-    ]
-    return ast.unparse(tree)

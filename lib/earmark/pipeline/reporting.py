@@ -7,7 +7,7 @@ from contextlib import closing, contextmanager, suppress
 
 from earmark.data.dataset import Dataset
 from earmark.pipeline.plan import Plan
-from earmark.runner import report
+from earmark.pipeline import report
 from earmark.system.forkserver import ForkServer, Worker, WorkerDiedError
 from earmark.system.terminal import console
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from earmark.data.dataset import Dataset
 from earmark.data.options import DataOptions
-from earmark.data.out_folder import RECIPE, claimed, keep_edits, record_written, require_usable
+from earmark.data.out_folder import RECIPE, claimed, keep_edits, require_usable
 from earmark.data.summary import remarks, summary
 from earmark.errors import EarmarkError, printable
 from earmark.evaluation.leaderboard import caption, leaderboard
@@ -30,6 +30,7 @@ from earmark.pipeline.trunk_check import (
 from earmark.readers.layout import Layout
 from earmark.readers.published import data_name
 from earmark.readers.reading import as_source, read_dataset, read_layout
+from earmark.system import written
 from earmark.system.files import write_text
 from earmark.system.forkserver import ForkServer
 from earmark.system.terminal import console, print_facts, print_table
@@ -83,7 +84,8 @@ def sweep(
             home.mkdir(parents=True, exist_ok=True)
             corpus.save(home)
         write_text(out / RECIPE, recipe.resolved(out))
-        record_written(out, tables)
+        for table in tables:
+            written.record(table)
         title = f"{recipe.path.stem} on {data_name(data)}"
         with reporting(server, planned, dataset, title):
             if failures := _execute(planned.steps, out, server, jobs, scheduler):

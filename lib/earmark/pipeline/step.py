@@ -98,7 +98,7 @@ class Step:
             if file == self.executed
             else file.stat().st_size
             for file in files
-            if file.name != STAMP and not file.name.startswith(".")
+            if file.name != STAMP and "/." not in f"/{file.relative_to(self.out).as_posix()}"
         }
 
     def is_done(self) -> bool:

@@ -11,7 +11,7 @@ from earmark.pipeline.recipe import Recipe
 from earmark.readers.layout import Layout
 
 Kind = Literal["clips", "multi-label clips", "short events", "long events"]
-LEARNS_TIMES = "earmark.training.event_sampler"  # a notebook that imports it scores frames
+LEARNS_TIMES = "earmark.training.event_sampler"  # a notebook that uses it scores frames
 
 
 def kind_of(layout: Layout) -> Kind:

@@ -9,8 +9,6 @@ import subprocess
 from functools import cache
 from pathlib import Path
 
-import psutil
-
 CGROUP = Path("/sys/fs/cgroup")
 # Idle threads sleep. Those that spin take the cores from their own team on a busy machine.
 PASSIVE_WAITING = {
@@ -48,7 +46,8 @@ def cores(cgroup: Path = CGROUP) -> int:
 def memory(cgroup: Path = CGROUP) -> int:
     """Usable bytes of memory, after a container's limit."""
     limits = _limits(cgroup, "memory.max") + _limits(cgroup / "memory", "memory.limit_in_bytes")
-    return min([int(psutil.virtual_memory().total), *(int(words[0]) for words in limits)])
+    installed = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([installed, *(int(words[0]) for words in limits)])
 
 
 def threads() -> int:
