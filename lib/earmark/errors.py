@@ -15,6 +15,10 @@ OLD_IMPORTS = (
 class EarmarkError(Exception):
     """A problem that the user can fix. The command line prints it without a traceback."""
 
+    def _render_traceback_(self) -> list[str]:
+        """What IPython shows in place of the traceback."""
+        return [f"EarmarkError: {self}"]
+
 
 def printable(text: str) -> str:
     """`text` without control characters, which could drive the terminal."""

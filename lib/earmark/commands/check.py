@@ -1,22 +1,23 @@
 """`earmark check`."""
 
-import os
 from collections.abc import Sequence
 from pathlib import Path
 
-from earmark.data.dataset import is_clip_table
 from earmark.data.summary import remarks, summary
 from earmark.errors import EarmarkError, printable
 from earmark.inference.listing import is_experiment
 from earmark.pipeline.progress import decoding_bar
 from earmark.pipeline.recipe import data_settings
 from earmark.readers.reading import read_dataset, read_layout
+from earmark.system import written
 from earmark.system.terminal import console, print_facts
 
 
 def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
+    if csv and csv.name in ("clips.csv", "annotations.csv") and is_experiment(csv.parent):
+        raise EarmarkError(f"The experiment needs {csv}. Give --csv another name.")
     if csv:
-        _require_replaceable(csv)
+        written.require_replaceable(csv)
     settings = data_settings(changes)
     layout = read_layout(data, settings.data)
     files = len({row.path for row in layout.listings})
@@ -28,14 +29,3 @@ def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
         console.print(printable(line))
     if csv:
         dataset.write_clips(csv)
-
-
-def _require_replaceable(csv: Path) -> None:
-    if os.path.lexists(csv) and not is_clip_table(csv):
-        raise EarmarkError(
-            f"--csv would replace {csv}, which is not a clip table of Earmark's. Name another file."
-        )
-    if csv.name == "clips.csv" and is_experiment(csv.parent):
-        raise EarmarkError(
-            f"--csv would replace {csv}, which its experiment needs. Name another file."
-        )

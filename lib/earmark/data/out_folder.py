@@ -114,8 +114,9 @@ Record = Mapping[str, Any]
 
 
 def settings_of(record: Record) -> str:
-    """A fingerprint of the parameters that a member's folds must share."""
-    return digest(record["parameters"] | {"fold": 0, "data": "", "out": ""})
+    """A fingerprint of the parameters and code that a member's folds must share."""
+    parameters = record["parameters"] | {"fold": 0, "data": "", "out": ""}
+    return digest(parameters, record.get("cells_key"))
 
 
 def are_whole(records: Sequence[Record], data: str) -> bool:

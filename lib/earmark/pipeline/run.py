@@ -1,5 +1,6 @@
 """A run's stages, from a recipe and data to a report."""
 
+import os
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import replace
@@ -31,7 +32,7 @@ from earmark.readers.layout import Layout
 from earmark.readers.published import data_name
 from earmark.readers.reading import as_source, read_dataset, read_layout
 from earmark.system import written
-from earmark.system.files import write_text
+from earmark.system.files import write_json
 from earmark.system.forkserver import ForkServer
 from earmark.system.terminal import console, print_facts, print_table
 
@@ -75,17 +76,15 @@ def sweep(
             return out
         print_facts(summary(dataset))
         reopen_what_went_without(planned.steps)
-        tables = [out / RECIPE, out / "clips.csv"]
-        moved = [*keep_edits(out, tables), *reuse.reconcile(planned)]
+        moved = [*keep_edits(out, [out / RECIPE]), *reuse.reconcile(planned), *dataset.save(out)]
         for line in [*remarks(dataset), *skipped, *planned.notes, *moved]:
             console.print(printable(line))
-        dataset.save(out)
         for home, corpus in planned.sources.items():
             home.mkdir(parents=True, exist_ok=True)
             corpus.save(home)
-        write_text(out / RECIPE, recipe.resolved(out))
-        for table in tables:
-            written.record(table)
+        written.write(out / RECIPE, recipe.resolved(out).encode())
+        place = Path(data).expanduser()
+        write_json(out / "steps/run.json", {"data": os.path.abspath(place) if place.exists() else data})
         title = f"{recipe.path.stem} on {data_name(data)}"
         with reporting(server, planned, dataset, title):
             if failures := _execute(planned.steps, out, server, jobs, scheduler):
