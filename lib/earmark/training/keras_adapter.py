@@ -112,7 +112,7 @@ class KerasLearner:
 class KerasStage:
     """A Keras model as a stage of a `Model`. It predicts in float32, however it trained."""
 
-    def __init__(self, model: keras.Model, *, framewise: bool = False) -> None:
+    def __init__(self, model: keras.Model, framewise: bool = False) -> None:
         self.model, self.variables, self.framewise = model, model.trainable_weights, framewise
         self._traced = cache(self._trace)
 
@@ -130,7 +130,10 @@ class KerasStage:
         return (None, *(stated if len(stated) == example.ndim else example.shape)[1:])
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
-        return self._traced(self._shape(inputs))(tf.constant(inputs, tf.float32)).numpy()
+        # oneDNN's convolution is about a hundred times slower on a batch of one than of two.
+        batch = np.repeat(inputs, 2, axis=0) if len(inputs) == 1 else inputs
+        run = self._traced(self._shape(batch))
+        return run(tf.constant(batch, tf.float32)).numpy()[: len(inputs)]
 
     def to_onnx(self, examples: list[np.ndarray], opset: int) -> onnx.ModelProto:
         import tf2onnx

@@ -1,8 +1,8 @@
 """A stage: one step of a model, in any framework, that can run and can become an ONNX graph."""
 
-import importlib
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -35,13 +35,15 @@ def as_stage(given: Any, *, framewise: bool = False) -> Any:
     If it returns (clipwise, framewise), the stage gives the first, or with `framewise` the second.
     """
     if (keras := sys.modules.get("keras")) and isinstance(given, keras.Layer):
-        adapter = importlib.import_module("earmark.training.keras_adapter")
-        return adapter.KerasStage(given, framewise=framewise)
+        return import_module("earmark.training.keras_adapter").KerasStage(given, framewise)
     if (torch := sys.modules.get("torch")) and isinstance(given, torch.nn.Module):
-        adapter = importlib.import_module("earmark.training.torch_adapter")
-        return adapter.TorchStage(given, framewise=framewise)
+        return import_module("earmark.training.torch_adapter").TorchStage(given, ["y"], framewise)
+    if (sklearn := sys.modules.get("sklearn.base")) and isinstance(given, sklearn.BaseEstimator):
+        return import_module("earmark.training.sklearn_adapter").SklearnStage(given)
     if not hasattr(given, "to_onnx") and not hasattr(given, "graph"):
-        raise EarmarkError(f"A model's stages are Keras models or PyTorch modules, not {given!r}.")
+        raise EarmarkError(
+            f"A stage is a PyTorch module, a Keras model or a scikit-learn forest, not {given!r}."
+        )
     return given
 
 
@@ -104,7 +106,10 @@ def chained(
     for result in results:
         if result.name in ("scores", "logits", "embedding"):
             result.CopyFrom(floats(result.name, "axis0", f"{result.name}_width"))
-    return graph_of(nodes, [floats(source, *shape)], results, weights)
+    whole = graph_of(nodes, [floats(source, *shape)], results, weights)
+    domains = {own.domain: own for model in graphs for own in model.opset_import if own.domain}
+    whole.opset_import.extend(domains.values())
+    return whole
 
 
 def content_name(model: onnx.ModelProto) -> str:

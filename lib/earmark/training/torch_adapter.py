@@ -147,7 +147,7 @@ class TorchStage:
     """A module as a stage of a `Model`. With `names`, it gives a tuple of those outputs."""
 
     def __init__(
-        self, module: nn.Module, names: Sequence[str] = ("y",), *, framewise: bool = False
+        self, module: nn.Module, names: Sequence[str] = ("y",), framewise: bool = False
     ) -> None:
         self.module, self.names = _Chosen(module, len(names), framewise), list(names)
         self.variables = [weight for weight in module.parameters() if weight.requires_grad]
