@@ -22,9 +22,9 @@ ODD = 'site/<img src=x onerror=document.write(1)>, "<!--<script>.wav'
 CLASSES = ("low", "-mid", "high")
 
 
-def search(folder, season):
+def search(folder, season, classes=CLASSES):
     page = folder / f"{season.name}.html"
-    model = tone_model(folder / "model", CLASSES, multilabel=True)
+    model = tone_model(folder / "model", classes, multilabel=True)
     earmark("predict", model, season, "--events", page.with_suffix(".csv"), "--review", page)
     return page
 
@@ -137,7 +137,7 @@ def test_it_fits_a_phone_and_shows_names_as_text(tab):
 def test_verdicts_are_guarded_and_become_training_clips(tab, home, tmp_path):
     page = tab()
     press(page, "Space", "n", "y")
-    page.locator("select").nth(2).select_option("-mid")
+    page.locator("select").nth(2).select_option(label="-mid")
     table = save(page, tmp_path)
     assert [(row["fname"], row["label"], row["verdict"]) for row in rows_of(table)] == [
         (ODD, "'-mid", "no"),
@@ -147,6 +147,15 @@ def test_verdicts_are_guarded_and_become_training_clips(tab, home, tmp_path):
     train = read(tones(tmp_path / "data", CLASSES), reviews=str(table)).train
     added = train[train["scored"] == 0][["start", "label", "rate"]]
     assert added.to_numpy().tolist() == [[2, "-mid", RATE], [6, "high", RATE]]
+
+
+def test_a_hit_can_be_corrected_to_a_class_named_no(tab, tmp_path):
+    words = ("go", "no", "yes")
+    record(tmp_path / "words/a.wav", (0, 2))
+    page = tab(search(tmp_path, tmp_path / "words", words))
+    page.locator("select").select_option(label="no")
+    train = read(tones(tmp_path / "data", words), reviews=str(save(page, tmp_path))).train
+    assert train["label"][train["scored"] == 0].tolist() == ["no"]
 
 
 def test_a_verdict_stays_with_its_own_seasons_recording(tab, tmp_path):
@@ -173,7 +182,7 @@ def test_a_verdict_stays_with_its_own_seasons_recording(tab, tmp_path):
 
 def test_the_command_keeps_earlier_rounds_and_odd_paths(tmp_path, monkeypatch):
     out, first = tmp_path / "it's $HOME-round2", tmp_path / "a, [b]: é/verdicts.csv"
-    write_json(out / "experiment.json", {"format": 2, "root": "../data", "classes": []})
+    write_json(out / "experiment.json", {"format": 2, "root": "../data", "classes": [], "folds_given": False})
     first.parent.mkdir()
     first.touch()
     recipe = load_recipe("sketch", [f"data.reviews=['{first}']"])

@@ -17,9 +17,9 @@ from earmark.inference import tagging, waves
 from earmark.inference.decode import UnreadableAudioError
 from earmark.inference.ensemble import Ensemble
 from earmark.inference.journal import Hit, Journal
+from earmark.inference.names import checksum
 from earmark.inference.text import escape_formula
 from earmark.inference.windows import in_threads, padded
-from earmark.system.files import file_digest
 
 TEMPLATE = Path(__file__).with_name("review.html")
 MARGIN_SECONDS, MOST_SECONDS = 1.0, 10.0  # around a hit, and in a whole excerpt
@@ -78,9 +78,8 @@ def page(
 
     def cards(own: list[Hit]) -> dict[Hit, dict[str, Any]]:
         name, path = own[0].name, own[0].path
-        folder = str(path).removesuffix(str(Path(name))) or path.parent
         try:
-            file = {"name": name, "folder": str(Path(folder)), "sha256": file_digest(path)}
+            file = {"name": name, "path": str(path), "checksum": checksum(path)}
             return {
                 hit: file | _card(hit, start, samples, rate, played)
                 for hit, start, samples in _excerpts(own, rate, ensemble.level)

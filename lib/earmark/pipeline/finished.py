@@ -18,7 +18,13 @@ def finished_card(out: Path, member: str | None = None) -> Card:
     """`out` may also be an exported folder."""
     out = out.expanduser().resolve()
     if not is_experiment(out) and read_json(out / CARD).get("networks") and member is None:
-        return Card.read(out)
+        card = Card.read(out)
+        if any(not network.windows and not network.python for network in card.networks):
+            raise EarmarkError(
+                f"{out} holds code that was pickled under an earlier Python, and would crash this "
+                "one. Run its predict.py under the Python that trained it, or train it again."
+            )
+        return card
     facts, blend = _facts(out), read_json(out / "ensemble" / "blend.json")
     if member is None and not blend:
         raise EarmarkError(f"{out} has no finished blend. Finish the run, or name a member.")

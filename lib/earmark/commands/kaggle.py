@@ -1,5 +1,7 @@
-"""How long a model takes over a competition's hidden test set, scaled from a generated sample."""
+"""What a Kaggle entry needs from `export`: wheels to install offline, and a time estimate."""
 
+import subprocess
+import sys
 import tempfile
 import time
 from pathlib import Path
@@ -12,22 +14,37 @@ from earmark.inference.cards import Card
 from earmark.inference.ensemble import Ensemble
 from earmark.system import hardware
 
-FILES, FILE_SECONDS, WINDOW, LIMIT_MINUTES = 600, 60, 5, 90
+PYTHONS = ("3.12", "3.13", "3.11")  # Kaggle's, Colab's, and that of Kaggle's older images
+PLATFORMS = ("manylinux2014_x86_64", *(f"manylinux_2_{glibc}_x86_64" for glibc in range(17, 29)))
+FILES, FILE_SECONDS, WINDOW, LIMIT_MINUTES = 600, 60, 5, 90  # BirdCLEF's hidden test set
 RATE, MOST_CORES = 32000, 4
 QUICK_SECONDS = 0.5  # a model that takes longer over one window is timed on shorter files
 
 
-def pace(card: Card, *, trust_code: bool) -> str:
+def download_wheels(requirements: list[str], python: str, folder: Path) -> str:
+    """Download from wherever pip is set up to look. Returns why it failed, or an empty string."""
+    command = [sys.executable, "-m", "pip", "download", "--quiet", "--disable-pip-version-check"]
+    command += ["--retries=1", "--timeout=10", "--only-binary=:all:", f"--dest={folder}"]
+    command += [f"--python-version={python}", *(f"--platform={name}" for name in PLATFORMS)]
+    done = subprocess.run(
+        [*command, "--", *requirements], stdin=subprocess.DEVNULL, capture_output=True, text=True
+    )
+    if done.returncode == 0:
+        return ""
+    return (done.stderr.strip().splitlines() or ["pip failed"])[-1].removeprefix("ERROR: ")
+
+
+def time_estimate(card: Card, *, trust_code: bool) -> str:
+    """A sentence on how long a hidden test set takes, scaled from a generated sample."""
     cores = min(hardware.threads(), MOST_CORES)
     ensemble = Ensemble(card, threads=cores, trust_code=trust_code)
     _timed(ensemble, WINDOW)  # a first call also prepares the graphs
     seconds = FILE_SECONDS if _timed(ensemble, WINDOW) < QUICK_SECONDS else 2 * WINDOW
     minutes = _timed(ensemble, seconds) * FILES * FILE_SECONDS / (cores * seconds) / 60
-    plural = "s" * (cores > 1)
     return (
-        f"{FILES} one-minute files take about {minutes:,.1f} minutes on {cores} core{plural} here, "
-        f"against BirdCLEF's limit of {LIMIT_MINUTES}. That is scaled from {cores * seconds} s of "
-        "generated audio, and Kaggle's cores may be slower."
+        f"{FILES} one-minute files take about {minutes:,.1f} minutes on {cores} of this machine's "
+        f"cores, against BirdCLEF's limit of {LIMIT_MINUTES}. That is scaled from "
+        f"{cores * seconds} s of generated audio, and Kaggle's cores may be slower."
     )
 
 
@@ -44,7 +61,7 @@ def _timed(ensemble: Ensemble, seconds: int) -> float:
 
 
 def _write_noise(path: Path, seconds: int) -> None:
-    """Steady, so that no model skips a window as quiet."""
+    """The noise is steady, so that no model skips a window as quiet."""
     noise = np.random.default_rng(0).integers(-3000, 3000, (1, seconds * RATE), np.int16)
     frame = av.AudioFrame.from_ndarray(noise, "s16", "mono")
     frame.sample_rate = RATE
