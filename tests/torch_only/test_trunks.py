@@ -12,9 +12,14 @@ from cells import run_cells
 from helpers import tone, tones
 from stand_ins import made_up, save_made_up, tiny_encoder
 
+import earmark as em
 from earmark.backbones.loading import open_trunk
+from earmark.backbones.onnx_file import floats
 from earmark.backbones.yamnet import Yamnet
 from earmark.errors import EarmarkError
+from earmark.inference import tagging
+from earmark.inference.cards import Card
+from earmark.inference.ensemble import Ensemble
 from earmark.readers.demo import write_wav
 from earmark.training.pretrained import frozen_trunk
 
@@ -151,6 +156,59 @@ def test_any_onnx_model_is_a_trunk(tmp_path, batch):
         frozen_trunk(path, 16000, chunk_seconds=1)
 
 
+def classifier_file(path):
+    """Like BirdNET's file, its only output is logits. Its large head reads the tensor "pooled"."""
+    random = np.random.default_rng(0)
+    weights = {"body": random.normal(size=(800, 16)), "head": random.normal(size=(16, 50_000))}
+    nodes = [
+        onnx.helper.make_node("MatMul", ["audio", "body"], ["hidden"]),
+        onnx.helper.make_node("Relu", ["hidden"], ["pooled"]),
+        onnx.helper.make_node("MatMul", ["pooled", "head"], ["logits"]),
+    ]
+    ends = [[floats(name, "n", width)] for name, width in (("audio", 800), ("logits", 50_000))]
+    values = [onnx.numpy_helper.from_array(x.astype("f"), name) for name, x in weights.items()]
+    graph = onnx.helper.make_graph(nodes, "classifier", *ends, values)
+    opsets = [onnx.helper.make_opsetid("", 13)]
+    onnx.save(onnx.helper.make_model(graph, opset_imports=opsets, ir_version=8), path)
+    return weights["body"]
+
+
+def test_a_named_tensor_is_taken_and_the_head_is_cut_off(tmp_path):
+    body, path = classifier_file(tmp_path / "net.onnx"), str(tmp_path / "net.onnx")
+    default = frozen_trunk(path, 8000, chunk_seconds=0.1)
+    assert "tensor 'logits'" in default.note and "embedding_tensor=pooled" in default.note
+    named = frozen_trunk(path, 8000, chunk_seconds=0.1, embedding_tensor="pooled")
+    samples = tone(500, 0.1, 8000).astype("f")[None]
+    assert named(samples) == pytest.approx(np.maximum(samples @ body, 0), abs=1e-3)
+    assert named.graph.stat().st_size < default.graph.stat().st_size / 20
+    with pytest.raises(EarmarkError, match="Did you mean 'pooled'"):
+        frozen_trunk(path, 8000, chunk_seconds=0.1, embedding_tensor="pool")
+
+
+@pytest.mark.parametrize(
+    "name", ["vit_tiny_patch16_224", "swin_tiny_patch4_window7_224", "test_resnet", "test_convnext"]
+)
+def test_a_timm_backbone_takes_a_spectrogram_of_any_size(name):
+    backbone = em.timm_backbone(f"timm/{name}", channels=2, size=(200, 48), pretrained=False)
+    batch, features, rows, columns = backbone(torch.zeros(3, 2, 200, 48)).shape
+    assert batch == 3 and features > rows > columns > 0
+
+
+def test_noise_makes_few_known_clips_unfamiliar_and_lets_no_others_in(real, tmp_path):
+    data, weights = real("EARMARK_TEST_DATA"), str(real("EARMARK_TEST_WEIGHTS", "yamnet.pth"))
+    own, _ = probe(tmp_path, data / "instruments", weights=weights, speeds=[1])
+    run, random = own["run"], np.random.default_rng(1)
+    ensemble = Ensemble(Card.read(run.folder), threads=1)
+    clean = [wave.normalised() for wave in run.held_out.waves()]
+    noisy = [(x + random.normal(0, x.std() / 10**0.5, len(x))).astype("f") for x in clean]
+    scores = np.array(list(tagging.tag(ensemble, noisy, 16000).values()))
+    right = scores.argmax(axis=1) == run.held_out.targets.argmax(axis=1)
+    assert (scores[right].sum(axis=1) > 0.5).mean() > 0.5
+    others = [*sorted((data / "esc10/audio").iterdir())[::10], random.normal(0, 0.1, 48000)]
+    scores = np.array(list(tagging.tag(ensemble, others, 16000).values()))
+    assert (scores.sum(axis=1) > 0.5).mean() < 0.05
+
+
 def test_perch_scales_each_window_to_a_quarter(tmp_path, monkeypatch):
     monkeypatch.setenv("EARMARK_WEIGHTS", str(tmp_path))
     stand_in(tmp_path / "perch_v2.onnx", 160000, "n")
@@ -199,4 +257,4 @@ def test_speech_goes_to_whisper(real, tmp_path):
     )
     if own["run"].went_without:
         pytest.skip("the hub can't be reached")
-    assert next(iter(own["fitted"])).trunk_name == encoder and accuracy >= 0.95
+    assert next(iter(own["heads"])).name == encoder and accuracy >= 0.95

@@ -56,6 +56,21 @@ class MelBands(nn.Module):
 def mel_spectrogram(
     sample_rate: int, *, n_fft: int, hop: int, bands: int, low: float = 0, high: float | None = None
 ) -> MelBands:
-    """librosa's `melspectrogram`, with frames centred by reflection, as a layer."""
+    """Make a PyTorch layer that computes librosa's mel power spectrogram, and converts to ONNX.
+
+    Args:
+        sample_rate: In hertz.
+        n_fft: The length of the Hann window, in samples.
+        hop: The samples between frames. Frames are centred, with reflection at the ends.
+        bands: The number of mel bands.
+        low, high: Their range in hertz. By default it ends at half the sample rate.
+
+    Returns:
+        A module with no weights, from (batch, samples) to (batch, bands, frames).
+
+    Example:
+        mel = em.mel_spectrogram(16000, n_fft=512, hop=160, bands=64)
+        log_mel = torch.log(mel(samples) + 1e-6)
+    """
     bank = Mel(sample_rate, n_fft, hop, bands, low, high).bank
     return MelBands(fourier_kernel(hann(n_fft), n_fft), bank, hop)

@@ -20,7 +20,22 @@ Module = TypeVar("Module", bound=nn.Module)
 def open_trunk(
     name: str, *, weights: str = "", chunk_seconds: float | None = None, pretrained: bool = True
 ) -> Trunk:
-    """A published trunk or a Hugging Face encoder, in evaluation mode."""
+    """Load a published network as a PyTorch module, to fine-tune or to freeze.
+
+    Args:
+        name: "yamnet", "cnn14", or a Hugging Face encoder such as "openai/whisper-tiny".
+        weights: A file or folder to use in place of the published weights.
+        chunk_seconds: The window's length, for all but YAMNet.
+        pretrained: False gives random weights.
+
+    Returns:
+        A module from (batch, samples) to (batch, width), in evaluation mode. Its attributes
+        `sample_rate`, `windows` and `width` say what it takes and gives.
+
+    Example:
+        trunk = em.open_trunk("yamnet")
+        network = nn.Sequential(trunk, nn.Linear(trunk.width, len(run.classes)))
+    """
     if is_graph(name):
         raise EarmarkError(f"trunk: {name} is a graph, which only 07_train_probe can use.")
     return build(name, locate(name, weights) if pretrained else None, chunk_seconds)
@@ -42,7 +57,19 @@ def build(name: str, found: Weights | None, chunk_seconds: float | None) -> Trun
 def load_weights[Module: nn.Module](
     module: Module, path: Path | str, name: str = "trunk"
 ) -> Module:
-    """Every weight of `module`, from a file or from a fold's `trunk` folder. No code is run."""
+    """Load every weight of a PyTorch module from a checkpoint, without running pickled code.
+
+    Args:
+        module: The network to fill.
+        path: A .safetensors or .pth file, or a fold's `trunk` folder.
+        name: What to call the network in an error.
+
+    Returns:
+        `module`.
+
+    Example:
+        trunk = em.load_weights(Vgg(), "outputs/first/members/vgg-16000/fold1/trunk")
+    """
     path = own_weights(str(path)).path
     with _reading(path, name):
         state = read_state(path / "trunk.safetensors" if path.is_dir() else path)

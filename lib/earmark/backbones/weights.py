@@ -45,8 +45,9 @@ PUBLISHED = {
     ),
     "perch": Published(
         "perch_v2.onnx",
-        "https://huggingface.co/justinchuby/Perch-onnx/resolve/main/perch_v2.onnx",
-        None,
+        "https://huggingface.co/justinchuby/Perch-onnx/resolve/"
+        "da88bf8c37c0b3068fc706fe509f633b9fbd28c1/perch_v2.onnx",
+        "sha256:bf0c8467a924cb074663970ca4a0ab1e143602121930209657d0dff5d5cefa1f",
         "Perch v2 (Google), trained on birds and other wildlife",
         32000,
         seconds=5,
@@ -88,7 +89,7 @@ def locate(trunk: str, weights: str = "", *, fetch: bool = True) -> Weights:
     """`weights` if given; else from the EARMARK_WEIGHTS folder; else from the publisher, once."""
     if not (trunk in PUBLISHED or is_graph(trunk) or "/" in trunk or local_folder(trunk)):
         hint = suggest(trunk, [*PUBLISHED, "vgg"])
-        raise EarmarkError(f"trunk: {trunk!r} is no folder, nor a name like owner/model. {hint}")
+        raise EarmarkError(f"trunk: {trunk!r} is not a folder or a name like owner/model. {hint}")
     if weights or (is_graph(trunk) and trunk not in PUBLISHED):
         return own_weights(weights or trunk)
     return _published(PUBLISHED[trunk], fetch) if trunk in PUBLISHED else _hub(trunk, fetch)

@@ -1,4 +1,4 @@
-"""Vetting unverified labels before a network trains on them, from the training folds alone."""
+"""Correcting label noise before training, from the training folds alone."""
 
 from collections.abc import Callable
 
@@ -12,27 +12,32 @@ from earmark.training.ridge import Ridge
 
 ROUNDS = 8
 PENALTY = 0.3
-MOST_WRONG = 0.4
+MAX_NOISE_RATE = 0.4
 
 
 def vet_labels(train: Clips, features: Callable[[Clips], np.ndarray] = timbres) -> Clips:
-    """`train` with each unverified label replaced by the posterior of its true class.
+    """Replace each unverified label by the posterior probability of the clip's true class.
 
-    This is expectation-maximisation of: an unverified label is right, or with some probability is
-    another class. The evidence on a clip is what a classifier of all other sources makes of its
-    sound. Where that says little, or the labels turn out clean, the posterior is the given label.
-    Tables with several labels per clip are returned as they are.
+    An unverified label is taken to be wrong with some probability, which expectation-maximisation
+    estimates. The evidence on a clip is the prediction of a linear classifier that was not trained
+    on its group. Where that is weak, or the labels turn out clean, the given label stays.
+
+    Args:
+        train: The training clips. Multi-label clips are returned as they are.
+        features: Gives (clips, width) for the classifier. The default describes timbre.
+
+    Returns:
+        The same clips with soft targets.
+
+    Example:
+        train = em.vet_labels(run.train)
     """
     from scipy.optimize import minimize
 
     if train.verified.all() or train.multilabel:
         return train
-    ridge, given, vetted, wrong = (
-        Ridge(features(train), train.groups),
-        train.targets,
-        train.targets,
-        0.2,
-    )
+    ridge, wrong = Ridge(features(train), train.groups), 0.2
+    given = vetted = train.targets
 
     def joint(slope: float, wrong: float) -> np.ndarray:
         doubt = np.where(train.verified, 1e-3, wrong)[:, None]
@@ -40,14 +45,14 @@ def vet_labels(train: Clips, features: Callable[[Clips], np.ndarray] = timbres) 
         return probabilities(slope * scores, multilabel=False) * likelihood
 
     def negative_log_likelihood(guess: np.ndarray) -> float:
-        """A few imagined clips, a fifth of them wrong, settle what the real ones leave open."""
-        imagined = 2 * np.log(guess[1]) + 8 * np.log(1 - guess[1])
-        return float(-(np.log(joint(*guess).sum(axis=1)).sum() + imagined) / len(given))
+        """With a Beta prior on the noise rate, worth ten clips of which two are wrong."""
+        prior = 2 * np.log(guess[1]) + 8 * np.log(1 - guess[1])
+        return float(-(np.log(joint(*guess).sum(axis=1)).sum() + prior) / len(given))
 
     for _ in range(ROUNDS):
-        scores = ridge.left_out(vetted, PENALTY).astype(float)
+        scores = ridge.leave_one_out(vetted, PENALTY).astype(float)
         slope, wrong = minimize(
-            negative_log_likelihood, [5.0, wrong], bounds=[(0, 20), (1e-3, MOST_WRONG)]
+            negative_log_likelihood, [5.0, wrong], bounds=[(0, 20), (1e-3, MAX_NOISE_RATE)]
         ).x
         posterior = joint(slope, wrong)
         posterior /= posterior.sum(axis=1, keepdims=True)

@@ -1,86 +1,98 @@
-"""A published trunk as a graph, converted once, so that a probe needs no framework."""
+"""A pretrained trunk as a graph, converted once, so that a probe needs no framework."""
 
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from earmark import backbones
 from earmark.backbones import onnx_file
 from earmark.backbones.weights import PUBLISHED, Weights, is_graph, locate, require_rate
-from earmark.data import mel
 from earmark.errors import EarmarkError
 from earmark.inference.windows import Windows
 from earmark.system import hardware
 from earmark.system.files import cache_path, code_digest, digest, read_json, write_json
 from earmark.training import frozen, stages
-from earmark.training.frozen import Frozen
+
+PACKAGE = Path(__file__).parents[1]
+CONVERTING_CODE = ("backbones/*.py", "training/pretrained.py", "training/stages.py", "data/mel.py")
+
+
+@dataclass(frozen=True)
+class PretrainedTrunk(frozen.Frozen):
+    """`note` says which tensor of an ONNX file is the embedding."""
+
+    note: str = ""
 
 
 def frozen_trunk(
-    name: str, sample_rate: int, *, weights: str = "", chunk_seconds: float | None = None
-) -> Frozen:
-    """The trunk's "features", on windows that don't overlap and aren't near silence."""
+    name: str,
+    sample_rate: int,
+    *,
+    weights: str = "",
+    chunk_seconds: float | None = None,
+    embedding_tensor: str = "",
+) -> PretrainedTrunk:
+    """Load a pretrained network as a frozen feature extractor, with its outputs cached.
+
+    It takes windows that don't overlap, and skips those that are near silence.
+
+    Args:
+        name: "yamnet", "cnn14", "perch", a Hugging Face encoder, or an ONNX file.
+        sample_rate: In hertz. It must be the network's own.
+        weights: A file or folder to use in place of the published weights.
+        chunk_seconds: The window's length, where the network has none of its own.
+        embedding_tensor: For an ONNX file, the tensor to take. The default is the output named
+            "embedding", or else the first output.
+
+    Returns:
+        A first stage for `Model`. Its `pooled(clips)` gives (clips, width) features.
+
+    Example:
+        trunk = em.frozen_trunk("yamnet", 16000)
+        features = trunk.pooled(run.train)
+    """
     found = locate(name, weights)
     require_rate(name, found, sample_rate)
-    path = graph_path(name, found, sample_rate, chunk_seconds)
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        if not is_converted(path):
-            graph, windows = _convert(name, found, sample_rate, chunk_seconds)
-            stages.save_graph(graph, path)
-            write_json(
-                path.with_suffix(".json"),
-                {
-                    "length": windows.length,
-                    "shortest": windows.shortest,
-                    "bytes": path.stat().st_size,
-                },
-            )
-    own = read_json(path.with_suffix(".json"))
-    run = None
-    if hardware.gpus() and not is_graph(name):
-        stage = _described(name, found, chunk_seconds)[0]
-        run = stage.outputs if hardware.device() != "CPU" else None
-    windows = Windows(own["length"], own["length"], own["shortest"], skip_quiet=True)
-    return Frozen(path, windows, "features", run)
-
-
-def graph_path(name: str, found: Weights, sample_rate: int, chunk_seconds: float | None) -> Path:
-    sources = [
-        *sorted(Path(backbones.__file__).parent.glob("*.py")),
-        __file__,
-        stages.__file__,
-        mel.__file__,
-    ]
+    if embedding_tensor and not is_graph(name):
+        raise EarmarkError(f"embedding_tensor is for an ONNX file, and the trunk is {name}.")
+    code = code_digest(*sorted(path for own in CONVERTING_CODE for path in PACKAGE.glob(own)))
     kind = name if name in PUBLISHED else is_graph(name)
-    key = digest(
-        kind, found.fingerprint(), sample_rate, chunk_seconds, code_digest(*map(str, sources))
-    )
-    cache_path("fetched", f"{key}.json")
-    return cache_path("fetched", f"{key}.onnx")
+    key = digest(kind, found.fingerprint(), sample_rate, chunk_seconds, embedding_tensor, code)
+    path, record = cache_path("fetched", f"{key}.onnx"), cache_path("fetched", f"{key}.json")
+    with FileLock(path.with_name(f".{path.name}.lock")):
+        if not path.exists() or read_json(record).get("bytes") != path.stat().st_size:
+            if is_graph(name):
+                graph, windows, note = _cut(
+                    name, found, sample_rate, chunk_seconds, embedding_tensor
+                )
+            else:
+                stage, windows = _as_stage(name, found, chunk_seconds)
+                graph, note = frozen.trunk_graph(stage, windows, stage.names), ""
+            size = stages.save_graph(graph, path).stat().st_size
+            write_json(record, vars(windows) | {"note": note, "bytes": size})
+    facts, run = read_json(record), None
+    if hardware.gpus() and not is_graph(name):
+        stage = _as_stage(name, found, chunk_seconds)[0]
+        run = stage.outputs if hardware.device() != "CPU" else None
+    windows = Windows(facts["length"], facts["length"], facts["shortest"], skip_quiet=True)
+    return PretrainedTrunk(path, windows, "features", run, note=facts["note"])
 
 
-def is_converted(path: Path) -> bool:
-    return (
-        path.exists() and read_json(path.with_suffix(".json")).get("bytes") == path.stat().st_size
-    )
-
-
-def _convert(
-    name: str, found: Weights, rate: int, chunk_seconds: float | None
-) -> tuple[Any, Windows]:
-    if not is_graph(name):
-        stage, windows = _described(name, found, chunk_seconds)
-        return frozen.trunk_graph(stage, windows, stage.names), windows
-    entry = PUBLISHED.get(name)
-    if not (seconds := entry.seconds if entry else chunk_seconds):
+def _cut(
+    name: str, found: Weights, rate: int, chunk_seconds: float | None, tensor: str
+) -> tuple[Any, Windows, str]:
+    published = PUBLISHED.get(name)
+    if not (seconds := published.seconds if published else chunk_seconds):
         raise EarmarkError(f"{found.path.name} needs `chunk_seconds`, the length of its window.")
-    length = round(seconds * rate)
-    return onnx_file.wrapped(found.path, length, entry.peak if entry else None), Windows(length)
+    windows = Windows(round(seconds * rate))
+    graph, note = onnx_file.cut_to_embedding(found.path, tensor)
+    peak = published.peak if published else None
+    return onnx_file.as_trunk(graph, windows.length, peak), windows, note
 
 
-def _described(name: str, found: Weights, chunk_seconds: float | None) -> tuple[Any, Windows]:
-    """The PyTorch trunk as a stage that gives all that it describes."""
+def _as_stage(name: str, found: Weights, chunk_seconds: float | None) -> tuple[Any, Windows]:
+    """The PyTorch trunk as a stage with all the outputs of its `describe`."""
     import torch
 
     from earmark.backbones.loading import build

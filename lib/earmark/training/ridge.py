@@ -1,6 +1,6 @@
-"""Linear classifiers on clip features, with scores for each clip from the other sources alone.
+"""Ridge regression with leave-one-group-out scores in closed form.
 
-Those scores let a classifier calibrate itself, vet labels and choose its trunks within the
+Those scores let a classifier calibrate itself, check labels and choose its trunks within the
 training folds.
 """
 
@@ -16,8 +16,8 @@ from earmark.backbones.onnx_file import floats
 from earmark.inference.logits import log_loss, probabilities
 from earmark.training import stages
 
-MOST_EXACT = 4000  # clips, up to which each source is left out in turn; beyond, a third at a time
-PARTS = 3
+MAX_EXACT_CLIPS = 4000  # with more, a third of the groups is left out at a time
+INNER_FOLDS = 3
 
 
 @dataclass(frozen=True)
@@ -49,11 +49,11 @@ class Ridge:
     It keeps no copy of the features, so memory is theirs and a few squares of their width.
     """
 
-    def __init__(self, features: np.ndarray, sources: np.ndarray) -> None:
+    def __init__(self, features: np.ndarray, groups: np.ndarray) -> None:
         self.features, clips = features, len(features)
-        sources = np.unique(sources, return_inverse=True)[1]
-        self.groups = sources if sources.max() >= PARTS - 1 else np.arange(clips)
-        self.exact, self.scale = clips <= MOST_EXACT, np.float32(1)
+        groups = np.unique(groups, return_inverse=True)[1]
+        self.groups = groups if groups.max() >= INNER_FOLDS - 1 else np.arange(clips)
+        self.exact, self.scale = clips <= MAX_EXACT_CLIPS, np.float32(1)
         self.centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
         spread = np.sqrt(sum(np.square(x).sum(axis=0) for _, x in self._blocks()) / clips)
         scale = 1 / (spread + spread.mean() + 1e-6)  # nearly dead features stay small
@@ -63,7 +63,7 @@ class Ridge:
     def _blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """Standardised features, a few thousand rows at a time."""
         rows = np.arange(len(self.features)) if rows is None else rows
-        for part in np.array_split(rows, (len(rows) - 1) // MOST_EXACT + 1):
+        for part in np.array_split(rows, (len(rows) - 1) // MAX_EXACT_CLIPS + 1):
             yield part, (self.features[part] - self.centre) * self.scale
 
     @cached_property
@@ -73,7 +73,7 @@ class Ridge:
     @cached_property
     def _parts(self) -> list[np.ndarray]:
         """The rows that are left out together."""
-        groups = self.groups if self.exact else self.groups % PARTS
+        groups = self.groups if self.exact else self.groups % INNER_FOLDS
         return np.split(np.argsort(groups, kind="stable"), np.cumsum(np.bincount(groups))[:-1])
 
     @cached_property
@@ -98,12 +98,14 @@ class Ridge:
         moments = sum(x.T @ (targets[own] - mean).astype("f") for own, x in self._blocks(rows))
         return linalg.cho_solve(linalg.cho_factor(gram.T, overwrite_a=True), moments)
 
-    def left_out(self, targets: np.ndarray, penalty: float) -> np.ndarray:
-        """Each clip's scores from a regression that never met its source."""
+    def leave_one_out(self, targets: np.ndarray, penalty: float) -> np.ndarray:
+        """Each clip's scores from a regression that left out its group."""
         scores = np.empty(targets.shape)
         if not self.exact:
             for at, rows in enumerate(self._parts):
-                weights = self._weights(targets, penalty, [n for n in range(PARTS) if n != at])
+                weights = self._weights(
+                    targets, penalty, [n for n in range(INNER_FOLDS) if n != at]
+                )
                 for own, x in self._blocks(rows):
                     scores[own] = x @ weights + targets.mean(axis=0)
             return scores
@@ -128,14 +130,14 @@ class Ridge:
         if self.exact:
             weights = self.standardised.T @ (self._inverse(penalty) @ (targets - mean)).astype("f")
         else:
-            weights = self._weights(targets, penalty, list(range(PARTS)))
+            weights = self._weights(targets, penalty, list(range(INNER_FOLDS)))
         return self.linear(line[0] * weights, line[0] * mean + line[1])
 
 
 def calibration(
     scores: np.ndarray, targets: np.ndarray, *, multilabel: bool
 ) -> tuple[float, float]:
-    """The slope and shift that make the best logits of a regression's left-out scores."""
+    """The slope and shift that make the best logits of a regression's leave-one-out scores."""
     from scipy import optimize
 
     def loss(line: np.ndarray) -> tuple[float, np.ndarray]:

@@ -1,49 +1,16 @@
-"""Views: the ways in which a probe may listen to clips, and cheap signs of which are worth it."""
+"""The pitch of clips, and the playback speeds that bring it into a trunk's range."""
 
 from collections import Counter
-from dataclasses import dataclass, replace
 
 import numpy as np
 
 from earmark.data.clips import Clips
 from earmark.inference.waves import Wave
 from earmark.system.files import code_digest
-from earmark.training.frozen import Frozen
 
-CLIPS_SAMPLED, MOST_PER_CLASS, MOST_SAMPLED = 16, 4, 96
-COMFORTABLE = (1 / 64, 1 / 6.4)  # pitches that a trunk resolves well, as shares of its rate
-LOWEST_RATE, HIGHEST_RATE, MOST_SPEEDS = 2000, 384_000, 2
-
-
-@dataclass(frozen=True)
-class View:
-    """A trunk that is given clips at `rate`, and takes them to be at its own."""
-
-    trunk_name: str
-    trunk: Frozen
-    own_rate: int
-    rate: int
-    reason: str
-
-    @property
-    def name(self) -> str:
-        return f"{self.trunk_name} at {self.own_rate / self.rate:.2g}x speed"
-
-    def at(self, rate: int, reason: str) -> View:
-        return replace(self, rate=rate, reason=reason)
-
-    def features(self, split: Clips) -> np.ndarray:
-        return self.trunk.pooled(split.at_rate(self.rate))
-
-
-def speech_share(view: View, train: Clips) -> float:
-    """The share of a few clips in which the trunk detects speech; 0 if it has no such output."""
-    if "speech" not in view.trunk.columns:
-        return 0.0
-    some = train[np.argsort(train.audio_ids)[:CLIPS_SAMPLED]]  # mostly the same in every fold
-    return float(
-        np.mean([view.trunk.of_clip(some, n)["speech"].max() > 0.5 for n in range(len(some))])
-    )
+MAX_PER_CLASS, MAX_SAMPLED = 4, 96
+RESOLVED_PITCHES = (1 / 64, 1 / 6.4)  # pitches that a trunk resolves well, as shares of its rate
+LOWEST_RATE, HIGHEST_RATE, MAX_SPEEDS = 2000, 384_000, 2
 
 
 def pitch(wave: Wave, rate: int) -> np.ndarray:
@@ -57,30 +24,42 @@ def pitch(wave: Wave, rate: int) -> np.ndarray:
     return hertz[[1 + (rise * hertz)[1:].argmax()]]  # power per octave, or rumble would always win
 
 
-def playback_rates(train: Clips, own_rate: int, recorded_rate: float) -> dict[int, str]:
-    """Rates that would bring the clips' pitch into the trunk's range, each with its reason.
+def playback_rates(train: Clips, own_rate: int) -> dict[int, str]:
+    """Find sample rates at which a trunk would hear the clips at a pitch that it resolves well.
 
-    A rate counts if a tenth of the sampled clips ask for it, or nearly all those of one class.
+    A 16 kHz trunk that is given 32 kHz audio hears it at half speed, an octave lower. A rate is
+    chosen if a tenth of a sample of clips need it, or nearly all those of one class.
+
+    Args:
+        train: The training clips.
+        own_rate: The trunk's sample rate, in hertz.
+
+    Returns:
+        Up to two rates in hertz, each with a sentence on why it was chosen.
+
+    Example:
+        for rate in em.playback_rates(run.train, 16000):
+            features = trunk.pooled(run.train.at_rate(rate))
     """
     order = np.argsort(train.audio_ids)
     classes = train.targets[order].argmax(axis=1)
     turn = np.array([np.sum(classes[:at] == classes[at]) for at in range(min(len(order), 5000))])
-    chosen = np.argsort(turn, kind="stable")[: min(MOST_SAMPLED, np.sum(turn < MOST_PER_CLASS))]
-    top = int(min(recorded_rate, HIGHEST_RATE))
-    some = train[order[chosen]].at_rate(top)
+    chosen = np.argsort(turn, kind="stable")[: min(MAX_SAMPLED, np.sum(turn < MAX_PER_CLASS))]
+    top = int(min(np.median(train.recorded_rates), HIGHEST_RATE))
+    sample = train[order[chosen]].at_rate(top)
     pitches = np.array(
-        [some.derived(_PITCH, lambda w: pitch(w, top), n)[0] for n in range(len(some))]
+        [sample.derived(_PITCH, lambda w: pitch(w, top), n)[0] for n in range(len(sample))]
     )
-    low, high = (share * own_rate for share in COMFORTABLE)
+    low, high = (share * own_rate for share in RESOLVED_PITCHES)
     octaves = np.ceil(np.log2(pitches / high)).clip(0) - np.ceil(np.log2(low / pitches)).clip(0)
     rates = np.clip(own_rate * 2**octaves, LOWEST_RATE, max(top, own_rate)).astype(int)
     wanted: dict[int, str] = {}
     for rate, count in Counter(rates[rates != own_rate].tolist()).most_common():
-        asks = rates == rate
-        in_one_class = np.bincount(classes[chosen][asks]).max() >= MOST_PER_CLASS - 1
-        if (count >= len(rates) / 10 or in_one_class) and len(wanted) < MOST_SPEEDS:
+        needs_it = rates == rate
+        in_one_class = np.bincount(classes[chosen][needs_it]).max() >= MAX_PER_CLASS - 1
+        if (count >= len(rates) / 10 or in_one_class) and len(wanted) < MAX_SPEEDS:
             wanted[rate] = (
-                f"{asks.mean():.0%} of clips are pitched near {np.median(pitches[asks]):,.0f} Hz"
+                f"{needs_it.mean():.0%} of clips are pitched near {np.median(pitches[needs_it]):,.0f} Hz"
             )
     return wanted
 
