@@ -1,18 +1,19 @@
 """Making sure that every pretrained trunk can be had and loaded, before anything trains."""
 
 from contextlib import suppress
-from dataclasses import replace
 from importlib.util import find_spec
 from itertools import product
 from typing import Any
 
+import earmark
 from earmark.backbones import weights
 from earmark.data.out_folder import PROVENANCE
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, printable
 from earmark.pipeline.recipe import MemberSpec, Recipe
 from earmark.pipeline.step import STAMP, Step
 from earmark.system.files import cache_path, digest, read_json, write_text
 from earmark.system.processes import process_pool
+from earmark.system.terminal import console
 
 TRUNK_KEYS = ("trunk", "weights", "chunk_seconds")
 
@@ -20,60 +21,59 @@ TRUNK_KEYS = ("trunk", "weights", "chunk_seconds")
 def require_backbones(recipe: Recipe) -> None:
     for name, spec in recipe.members.items():
         if str(spec.settings.get("backbone")).startswith("timm/") and not find_spec("timm"):
-            raise EarmarkError(f"The backbone of {name} needs timm: pip install -e '.[timm]'")
+            raise EarmarkError(f"The backbone of {name} needs timm: run make install EXTRAS=timm")
 
 
 def weight_fingerprints(recipe: Recipe, *, fetch: bool) -> dict[str, str]:
     """By member. Without `fetch`, nothing is downloaded, and missing weights are no error."""
-    fingerprints = {}
+    fingerprints: dict[str, str] = {}
     for name, spec in recipe.members.items():
-        if set(TRUNK_KEYS) <= set(spec.settings):
+        if not set(TRUNK_KEYS) <= set(spec.settings):
+            continue
+        swept = {key: values for key, values in spec.sweep.items() if key in TRUNK_KEYS}
+        for values in product(*swept.values()):
+            settings = spec.settings | dict(zip(swept, values, strict=True))
             with suppress(() if fetch else weights.NotFetchedError):  # type: ignore[arg-type]
-                swept = {key: spec.sweep.get(key, [spec.settings[key]]) for key in TRUNK_KEYS}
-                each = [
-                    dict(zip(swept, values, strict=True)) for values in product(*swept.values())
-                ]
-                specs = [replace(spec, settings=spec.settings | values) for values in each]
-                fingerprints[name] = "".join(_fingerprint(own, fetch) for own in specs)
-    return {name: fingerprint for name, fingerprint in fingerprints.items() if fingerprint}
+                if fingerprint := _fingerprint(spec, settings, fetch):
+                    fingerprints[name] = fingerprints.get(name, "") + fingerprint
+    return fingerprints
 
 
-def _fingerprint(spec: MemberSpec, fetch: bool) -> str:
-    trunk, given = spec.settings["trunk"], spec.settings["weights"]
-    if spec.settings.get("mode") == "scratch" or spec.pretrain:
-        for rate in spec.rates:
-            weights.require_rate(trunk, None, rate)
-        return ""
-    if trunk == "vgg" and "mode" in spec.settings:  # the network in the notebook's own cells
-        return weights.own_weights(given).fingerprint()
-    found = weights.locate(trunk, given, fetch=fetch)
+def _fingerprint(spec: MemberSpec, settings: dict[str, Any], fetch: bool) -> str:
+    trunk, mode = settings["trunk"], settings.get("mode")
+    if mode == "scratch" or spec.pretrain:
+        found = None
+    elif trunk == "vgg" and mode:  # the network in the notebook's own cells
+        return weights.own_weights(settings["weights"]).fingerprint()
+    else:
+        found = weights.locate(trunk, settings["weights"], fetch=fetch)
     for rate in spec.rates:
         weights.require_rate(trunk, found, rate)
+    if found is None:
+        return ""
     if fetch:
-        _load_once({key: spec.settings[key] for key in TRUNK_KEYS}, spec, found.fingerprint())
-    extra = [weights.local_folder(name) for name in spec.settings.get("speech_trunks", [])]
-    return digest(found.fingerprint(), [weights.Weights(f, "").fingerprint() for f in extra if f])
+        own = {key: settings[key] for key in (*TRUNK_KEYS, "embedding_tensor") if key in settings}
+        _load_once(own, None if mode else spec.rates[0], found.fingerprint())
+    local = filter(None, map(weights.local_folder, settings.get("speech_trunks", [])))
+    return digest(found.fingerprint(), [weights.Weights(f, "").fingerprint() for f in local])
 
 
-def _load_once(settings: dict[str, Any], spec: MemberSpec, fingerprint: str) -> None:
+def _load_once(settings: dict[str, Any], probe_rate: int | None, fingerprint: str) -> None:
     """Try the weights in another process, which keeps PyTorch out of the runner."""
-    rate = None if "mode" in spec.settings else spec.rates[0]
-    marker = cache_path("surveys", f"trunk-{digest(settings, rate, fingerprint)}")
-    if not marker.exists():
+    note = cache_path("surveys", f"trunk-{digest(settings, probe_rate, fingerprint)}")
+    if not note.exists():
         with process_pool(1) as process:
-            process.submit(_load, settings, rate).result()
-        write_text(marker, "")
+            write_text(note, process.submit(_load, settings, probe_rate).result())
+    if text := note.read_text(encoding="utf-8"):
+        console.print(printable(text))
 
 
-def _load(settings: dict[str, Any], probe_rate: int | None) -> None:
+def _load(settings: dict[str, Any], probe_rate: int | None) -> str:
+    """Returns what the user should know about the trunk."""
     if probe_rate:
-        from earmark.training.pretrained import frozen_trunk
-
-        frozen_trunk(settings.pop("trunk"), probe_rate, **settings)
-    else:
-        from earmark.backbones.loading import open_trunk
-
-        open_trunk(settings.pop("trunk"), **settings)
+        return earmark.frozen_trunk(settings.pop("trunk"), probe_rate, **settings).note
+    earmark.open_trunk(settings.pop("trunk"), **settings)
+    return ""
 
 
 def went_without(steps: list[Step]) -> dict[str, list[Step]]:

@@ -47,7 +47,7 @@ def with_familiarity(
 
     That is measured on `unseen`, the embeddings of held-out clips, whose labels play no part. A
     frozen trunk was trained on none of the clips, so its training clips count too, against other
-    groups. A final fit holds nothing out, and takes the threshold from the card of one of its folds.
+    groups. A final fit holds nothing out, and takes the threshold from a fold's card.
     """
     if len(train) > MAX_EXAMPLES:  # each class's first clip, then each one's second, and so on
         order = np.random.default_rng(0).permutation(len(train))

@@ -99,7 +99,7 @@ class Ridge:
         return linalg.cho_solve(linalg.cho_factor(gram.T, overwrite_a=True), moments)
 
     def leave_one_out(self, targets: np.ndarray, penalty: float) -> np.ndarray:
-        """Each clip's scores from a regression that left out its group."""
+        """Each clip's scores from a fit without its group."""
         scores = np.empty(targets.shape)
         if not self.exact:
             for at, rows in enumerate(self._parts):

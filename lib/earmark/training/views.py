@@ -58,9 +58,8 @@ def playback_rates(train: Clips, own_rate: int) -> dict[int, str]:
         needs_it = rates == rate
         in_one_class = np.bincount(classes[chosen][needs_it]).max() >= MAX_PER_CLASS - 1
         if (count >= len(rates) / 10 or in_one_class) and len(wanted) < MAX_SPEEDS:
-            wanted[rate] = (
-                f"{needs_it.mean():.0%} of clips are pitched near {np.median(pitches[needs_it]):,.0f} Hz"
-            )
+            usual = np.median(pitches[needs_it])
+            wanted[rate] = f"{needs_it.mean():.0%} of clips are pitched near {usual:,.0f} Hz"
     return wanted
 
 
