@@ -1,23 +1,42 @@
 PYTHON ?= python3
+VERSION := $(shell cat .python-version)
 UV := .uv/bin/uv
 BIN := .venv/bin
-INSTALL := $(UV) pip install --quiet --python $(BIN)/python
-INSTALLED := .venv/installed
+# Packages that a GPU install has replaced, and that later installs must not bring back.
+REPLACED := .venv/replaced.txt
+INSTALL := $(UV) pip install --quiet --python $(BIN)/python --excludes $(REPLACED)
+INSTALLED := .venv/installed-$(VERSION)
 DEVELOPING := .venv/developing
 
-.PHONY: install demo test lint lab bench study example
+.PHONY: install gpu-tensorflow gpu-onnx demo test lint lab bench study example
 
 install: $(INSTALLED)
 
-# Any Python can install uv. uv then finds the version in .python-version, or downloads it.
-$(UV):
-	$(PYTHON) -m venv .uv
-	.uv/bin/pip install --quiet 'uv>=0.14'
+# Any Python can install uv, which then finds the version in .python-version, or downloads it.
+# This runs outside the repository, where pyenv doesn't insist on that version.
+.uv/bin/uv:
+	@cd / && $(PYTHON) -m venv --clear "$(CURDIR)/.uv" || { \
+	  echo "$(PYTHON) can't make a virtual environment. Do one of these, and run make again:"; \
+	  echo "  install its venv module (on Debian or Ubuntu: sudo apt install python3-venv)"; \
+	  echo "  name another Python: make PYTHON=python3.13"; \
+	  echo "  install uv yourself, and name it: make UV=uv"; exit 1; }
+	.uv/bin/python -m pip install --quiet --disable-pip-version-check 'uv>=0.14'
 
-$(INSTALLED): requirements.txt pyproject.toml .python-version | $(UV)
-	$(BIN)/python -V 2>/dev/null | grep -qF "Python $$(cat .python-version)." || $(UV) venv --quiet --clear .venv
+$(INSTALLED): requirements.txt pyproject.toml | $(filter .uv/%,$(UV))
+	$(BIN)/python -V 2>/dev/null | grep -qF "Python $(VERSION)." || $(UV) venv --quiet --clear --python $(VERSION) .venv
+	@touch $(REPLACED)
 	$(INSTALL) -e .
 	@touch $@
+
+# PyTorch uses a GPU as it is installed. For the other two, see docs/clusters.md.
+gpu-tensorflow: OLD := nvidia-cudnn-cu13 nvidia-nccl-cu13 nvidia-nvshmem-cu13
+gpu-tensorflow: NEW := tensorflow[and-cuda]
+gpu-onnx: OLD := onnxruntime
+gpu-onnx: NEW := onnxruntime-gpu[cuda,cudnn]
+gpu-tensorflow gpu-onnx: $(INSTALLED)
+	printf '%s\n' $(OLD) >> $(REPLACED)
+	$(UV) pip uninstall --quiet --python $(BIN)/python $(OLD)
+	$(INSTALL) -e . '$(NEW)'
 
 $(DEVELOPING): $(INSTALLED)
 	$(INSTALL) -e '.[dev]'
