@@ -10,7 +10,9 @@ DEVELOPING := .venv/developing
 
 .PHONY: install gpu-tensorflow gpu-onnx demo test lint lab bench study example
 
+# For example: make install EXTRAS=timm,cluster
 install: $(INSTALLED)
+	$(if $(EXTRAS),$(INSTALL) -e '.[$(EXTRAS)]',@:)
 
 # Any Python can install uv, which then finds the version in .python-version, or downloads it.
 # This runs outside the repository, where pyenv doesn't insist on that version.

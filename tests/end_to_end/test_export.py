@@ -7,18 +7,32 @@ import shutil
 import socket
 import subprocess
 import sys
-import venv
+import zipfile
 
 import birdclef
+import nbformat
 import pytest
+from environments import contents, fresh, needs_index, python312, run
 from helpers import ROOT, earmark, outputs_of, rows_of, tones
 from tone_model import record, tone_model
 
-import earmark as library
+import earmark as em
+from earmark.commands import export
 
-needs_index = pytest.mark.skipif(
-    not os.environ.get("EARMARK_TEST_INDEX"), reason="EARMARK_TEST_INDEX is not set"
-)
+PARAMETERS = 'out = ""\ndata = ""\nmember = ""\nfold = 1\nseed = 0\nsample_rate = 16000'
+PICKLING = """import numpy as np
+import earmark as em
+experiment = em.open_experiment(out, data, notebook=globals())
+run = em.open_fold(experiment, member=member, fold=fold, sample_rate=sample_rate, seed=seed)
+features = lambda clips: np.array([[1, *abs(np.fft.rfft(x[:64]))[:7]] for x in clips])
+w = np.linalg.lstsq(features(wave.normalised() for wave in run.train.waves()), run.train.targets)[0]
+softmax = lambda x: np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)
+run.finish(lambda clips: softmax(features(clips) @ w))
+"""
+IMPORT_ALL = """import importlib, pathlib
+for path in pathlib.Path("earmark").rglob("*.py"):
+    importlib.import_module(".".join(path.with_suffix("").parts))
+"""
 LOOPBACK_ONLY = """import fcntl, os, socket, struct, sys
 assert [name for _, name in socket.if_nameindex() if name.startswith(("eth", "en", "wl"))] == []
 fcntl.ioctl(socket.socket(), 0x8914, struct.pack("16sH22x", b"lo", 1))  # SIOCSIFFLAGS: up
@@ -26,22 +40,79 @@ os.execv(sys.executable, [sys.executable, *sys.argv[1:]])
 """
 
 
-def run(*words, cwd=None):
-    """Run a command that can't find the library under test by its path."""
-    environment = {name: value for name, value in os.environ.items() if name != "PYTHONPATH"}
-    done = subprocess.run(words, cwd=cwd, env=environment, capture_output=True, text=True)
-    assert done.returncode == 0, done.stdout + done.stderr[-3000:]
-    return done.stdout
-
-
-def fresh(folder, *packages):
-    venv.create(folder, with_pip=True)
-    run(folder / "bin/pip", "install", "--quiet", *packages)
-    return folder / "bin/python"
-
-
 def numbers(path):
     return [float(cell) for row in rows_of(path) for cell in list(row.values())[1:]]
+
+
+def pip_finds_only(folder):
+    environment = {k: v for k, v in os.environ.items() if not k.startswith("PIP_")}
+    return environment | {
+        "PIP_CONFIG_FILE": os.devnull,
+        "PIP_NO_INDEX": "1",
+        "PIP_FIND_LINKS": str(folder),
+    }
+
+
+def empty_wheels(folder, tag):
+    folder.mkdir(exist_ok=True)
+    for name, version in (
+        ("numpy", "2.9"),
+        ("onnxruntime", "1.99"),
+        ("av", "19.9"),
+        ("soxr", "1.9"),
+    ):
+        with zipfile.ZipFile(folder / f"{name}-{version}-{tag}-none-any.whl", "w") as wheel:
+            about = f"{name}-{version}.dist-info"
+            wheel.writestr(
+                f"{about}/METADATA", f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n"
+            )
+            wheel.writestr(f"{about}/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\n")
+
+
+def test_a_python_without_wheels_drops_no_others(tmp_path):
+    model, folder, index = tone_model(tmp_path / "model"), tmp_path / "export", tmp_path / "index"
+    empty_wheels(index, "cp312")
+    text = earmark("export", model, folder, "--wheels", env=pip_finds_only(index))
+    assert sorted(re.findall(r"No wheels were fetched for Python ([\d.]+):", text)) == [
+        "3.11",
+        "3.13",
+    ]
+    wheels = sorted(path.name for path in index.iterdir())
+    assert sorted(path.name for path in folder.glob("wheels/*.whl")) == wheels
+    earmark("export", model, folder, "--wheels", env=pip_finds_only(tmp_path / "model"))
+    assert sorted(path.name for path in folder.glob("wheels/*.whl")) == wheels
+
+
+def test_a_failure_leaves_the_earlier_export_as_it_was(tmp_path, monkeypatch):
+    first, folder = tone_model(tmp_path / "first"), tmp_path / "export"
+    second = tone_model(tmp_path / "second", ("a", "b"))
+    export.export(first, folder, None, wheels=False, trust_code=False)
+    before, copy = contents(folder), shutil.copyfile
+
+    def fill_the_disk(source, target):
+        copy(source, target)
+        if source.suffix == ".onnx":
+            raise OSError("No space left on device")
+
+    with monkeypatch.context() as patch, pytest.raises(OSError):
+        patch.setattr(shutil, "copyfile", fill_the_disk)
+        export.export(second, folder, None, wheels=False, trust_code=False)
+    (second / "tones.onnx").write_text("damaged")
+    with pytest.raises(em.EarmarkError):
+        export.export(second, folder, None, wheels=False, trust_code=False)
+    assert contents(folder) == before
+
+
+def test_ruff_holds_all_that_is_copied_to_python_311():
+    """Only Python 3.14 evaluates this annotation late enough."""
+    source = "class A:\n    def f(self) -> A: ...\n"
+    for path in (
+        path for pattern in export.SOURCES for path in ROOT.glob(f"lib/earmark/{pattern}")
+    ):
+        if path.suffix == ".py":
+            check = [sys.executable, "-m", "ruff", "check", "--stdin-filename", path, "-"]
+            done = subprocess.run(check, input=source, cwd=ROOT, capture_output=True, text=True)
+            assert "F821" in done.stdout, path
 
 
 def test_an_export_needs_no_network_and_replaces_only_its_own(tmp_path):
@@ -66,32 +137,58 @@ def test_an_export_needs_no_network_and_replaces_only_its_own(tmp_path):
     ]
 
 
-def test_pickled_members_run_only_when_trusted(tmp_path):
+def test_the_forest_leaves_as_a_graph(tmp_path):
     data, out, folder = tones(tmp_path / "data", each=4), tmp_path / "out", tmp_path / "export"
     recipe = "folds: 2\nmembers:\n  forest: {notebook: 06_train_mfcc_forest, trees: 5}\n"
     (tmp_path / "forest.yaml").write_text(recipe)
     earmark("run", tmp_path / "forest.yaml", "--data", data, "--out", out, "--jobs", 1)
+    assert "600 one-minute" in earmark("export", out, folder) and not list(out.rglob("*.pkl"))
+    options = ["--closed-set", "--csv", tmp_path / "p.csv"]
+    run(sys.executable, folder / "predict.py", data / "test", *options)
+    assert numbers(tmp_path / "p.csv") == pytest.approx(
+        numbers(out / "ensemble/test.csv"), abs=0.01
+    )
+
+
+def test_pickled_members_run_only_when_trusted(tmp_path):
+    data, out, folder = tones(tmp_path / "data", each=4), tmp_path / "out", tmp_path / "export"
+    cell = nbformat.v4.new_code_cell
+    cells = [cell(PARAMETERS, metadata={"tags": ["parameters"]}), cell(PICKLING)]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), tmp_path / "own.ipynb")
+    (tmp_path / "own.yaml").write_text("folds: 2\nmembers:\n  own: {notebook: own.ipynb}\n")
+    earmark("run", tmp_path / "own.yaml", "--data", data, "--out", out, "--jobs", 1)
     assert "--trust-code" in earmark("predict", out, data / "test", ok=False)
-    with pytest.raises(library.EarmarkError, match="trust_code=True"):
-        library.load(out)
+    with pytest.raises(em.EarmarkError, match="trust_code=True"):
+        em.load(out)
     expected = pytest.approx(numbers(out / "ensemble/test.csv"), abs=0.01)
-    assert library.load(out, trust_code=True).predict(data / "test").to_numpy().ravel() == expected
+    assert em.load(out, trust_code=True).predict(data / "test").to_numpy().ravel() == expected
 
     assert "not run" in earmark("export", out, folder)
     assert "trust_code: bool = False" in (folder / "inference.ipynb").read_text()
     assert "600 one-minute" in earmark("export", out, folder, "--trust-code")
     assert "trust_code: bool = True" in (folder / "inference.ipynb").read_text()
-    assert re.search("(?s)cloudpickle==.*librosa==", (folder / "requirements.txt").read_text())
+    assert "cloudpickle==" in (folder / "requirements.txt").read_text()
     options = ["--trust-code", "--csv", tmp_path / "p.csv"]
     run(sys.executable, folder / "predict.py", data / "test", *options)
     assert numbers(tmp_path / "p.csv") == expected
 
 
+def test_the_notebook_uses_installed_packages_where_the_wheels_are_another_pythons(tmp_path):
+    birdclef.generated(tmp_path / "input/birds", year=2025, each=1)
+    model = tone_model(tmp_path / "model", birdclef.CLASSES, multilabel=True)
+    earmark("export", model, folder := tmp_path / "input/entry")
+    empty_wheels(folder / "wheels", "cp310")
+    notebook = [folder / "inference.ipynb", "done.ipynb", "-p", "inputs", tmp_path / "input"]
+    run(sys.executable, "-m", "papermill", *notebook, cwd=tmp_path)
+    assert len(rows_of(tmp_path / "submission.csv")) == 3
+
+
 @needs_index
-def test_the_folder_and_the_manuals_snippet_run_on_the_requirements_alone(tmp_path):
+def test_the_folder_and_the_manuals_snippet_run_on_python_312_with_the_requirements_alone(tmp_path):
     source, folder = tone_model(tmp_path / "source"), tmp_path / "model"
     earmark("export", source, folder)
-    python = fresh(tmp_path / "env", "-r", folder / "requirements.txt")
+    python = fresh(python312(), tmp_path / "env", "-r", folder / "requirements.txt")
+    run(python, "-c", IMPORT_ALL, cwd=folder)
     assert sum(p.lstat().st_size for p in (tmp_path / "env").rglob("*")) < 400e6
     audio = record(tmp_path / "audio/a.wav", (0, 2), (2, 4))
     for option in ("--csv", "--events"):
@@ -102,7 +199,7 @@ def test_the_folder_and_the_manuals_snippet_run_on_the_requirements_alone(tmp_pa
     assert "reject 2 of them" in run(python, folder / "predict.py", audio, *review, cwd=tmp_path)
 
     run(python, "-m", "pip", "uninstall", "--yes", "av", "soxr")
-    snippet = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/predict.md").read_text())[-1]
+    snippet = re.findall(r"(?s)```python\n(.*?)```", (ROOT / "docs/export.md").read_text())[-1]
     assert len(list(filter(None, snippet.splitlines()))) <= 10
     assert run(python, "-c", snippet, cwd=tmp_path) == "mid\n"
 
@@ -117,7 +214,7 @@ def test_the_notebook_submits_from_its_wheels_with_no_network(tmp_path):
     model = tone_model(tmp_path / "model", birdclef.CLASSES, multilabel=True)
     assert "On Kaggle" in earmark("export", model, folder, "--wheels")
     assert "Fetching" not in earmark("export", model, folder)
-    python = fresh(tmp_path / "env", "--no-compile", "papermill", "ipykernel")
+    python = fresh(python312(), tmp_path / "env", "papermill", "ipykernel")
     assert not {"av", "onnxruntime", "soxr"} & {
         package["name"] for package in json.loads(run(python, "-m", "pip", "list", "--format=json"))
     }

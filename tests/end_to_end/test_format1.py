@@ -8,11 +8,12 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from environments import contents
 from helpers import ROOT, earmark, tones
 
 import earmark as library
 from earmark.pipeline.recipe import load_recipe
-from earmark.system.files import file_digest, read_json
+from earmark.system.files import read_json
 
 MEMBERS = [
     "logmel",
@@ -40,10 +41,6 @@ def work(tmp_path_factory):
     tones(folder / "data")
     subprocess.run([sys.executable, "-c", FILL, folder], cwd=ROOT / "tests", check=True)
     return folder
-
-
-def contents(folder):
-    return {path: file_digest(path) for path in folder.rglob("*") if path.is_file()}
 
 
 def assert_as_stored(scores, path):
@@ -90,7 +87,7 @@ def test_ridge_heads_move_to_the_probes_notebook(work, name):
     )
 
 
-def test_its_recipe_and_a_copy_of_its_forest_notebook_still_run(work, tmp_path):
+def test_its_recipe_still_runs(work, tmp_path):
     dropped = [
         "logmel",
         "refitted",
@@ -103,7 +100,6 @@ def test_its_recipe_and_a_copy_of_its_forest_notebook_still_run(work, tmp_path):
         "pretrained",
     ]
     changes = [f"members.{name}=null" for name in dropped]
-    changes += [f"forest.notebook={work / '06_train_mfcc_forest.ipynb'}"]
     options = [word for change in changes for word in ("--set", change)]
     earmark("run", work / "out/params.yaml", "--data", work / "data", "--out", tmp_path, *options)
     scores = read_json(tmp_path / "metrics.json")["members"]
