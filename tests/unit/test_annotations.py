@@ -37,7 +37,7 @@ def events_of(dataset, name):
         ("c_labels.txt", "1,5\t2,5\tOwl\r\n"),
         (
             "c.Table.1.selections.txt",
-            f"{RAVEN}Who\t\n1\tWaveform 1\t1.5\t2.5\t0\n1\tSpectrogram 1\t1.5\t2.5\t0\towl\n",
+            f"{RAVEN}Species\t\n1\tWaveform 1\t1.5\t2.5\t0\n1\tSpectrogram 1\t1.5\t2.5\t0\towl\n",
         ),
         (
             "all.txt",

@@ -153,7 +153,7 @@ def test_an_unlabelled_test_folder_beside_the_classes(tmp_path):
 def test_columns_with_other_names(tmp_path):
     clips(tmp_path, *NAMES)
     table(tmp_path / "x.csv", "Datei Tier Ort", NAMES, LABELS, "xxyy")
-    with pytest.raises(EarmarkError, match="Which column.*Datei, Tier, Ort.*data.columns.label"):
+    with pytest.raises(EarmarkError, match="Which column.*Tier or Ort.*data.columns.label"):
         read(tmp_path)
     with pytest.raises(EarmarkError, match="Did you mean 'Tier'"):
         read(tmp_path, columns={"label": "Tire"})
@@ -201,7 +201,7 @@ def test_limits_are_refused_before_any_decoding(tmp_path, monkeypatch):
     for number in range(2001):
         (tmp_path / f"{number}.wav").touch()
     table(tmp_path / "t.csv", "fname label", [f"{n}.wav" for n in range(2001)], range(2001))
-    monkeypatch.setattr(reading, "survey", None)
+    monkeypatch.setattr(reading, "scan_audio", None)
     with pytest.raises(EarmarkError, match="2,001 classes.*limit is 2,000"):
         read(tmp_path)
     monkeypatch.setattr(folder, "MAX_CLIPS", 2000)

@@ -14,7 +14,9 @@ QUOTED = "'[^']*'|\"[^\"]*\""
 
 def parts(cell: str, *, multilabel: bool) -> list[str]:
     """The labels in a cell of the clip table."""
-    return split(cell) if multilabel else [cell] * bool(cell)
+    if multilabel:
+        return split(cell)
+    return [cell] if cell else []
 
 
 def is_list(cell: str) -> bool:
@@ -24,6 +26,13 @@ def is_list(cell: str) -> bool:
 
 def from_list(cell: str) -> str:
     return join(part[1:-1] for part in re.findall(QUOTED, cell))
+
+
+def several(cell: str) -> list[str]:
+    """The labels in a cell that is known to hold any number: a list, or joined by a separator."""
+    if is_list(cell):
+        return split(from_list(cell))
+    return split(cell, max(SEPARATORS, key=cell.count))
 
 
 def find_separator(cells: Iterable[str], *, plural: bool, multilabel: bool | None) -> str | None:
@@ -66,13 +75,12 @@ def usual_spellings(labels: Iterable[str]) -> dict[str, str]:
 def respellings(usual: dict[str, str]) -> list[str]:
     """A remark on what `usual_spellings` merged, if anything."""
     merged = sorted(f"{odd!r} as {label!r}" for odd, label in usual.items() if odd != label)
-    return [
-        f"Labels that differ only in how they are written are read: {format_list(merged)}"
-    ] * bool(merged)
+    note = f"Labels that differ only in how they are written are read: {format_list(merged)}"
+    return [note] if merged else []
 
 
 def speller(known: Iterable[str]) -> Callable[[str], str]:
-    """Writes a label as the first with its identity, among `known` and then those it is given."""
+    """A function that spells a label as it is in `known`, or else as it first saw it."""
     first: dict[str, str] = {}
     for name in dict.fromkeys(known):
         first.setdefault(normalise_label(name), name)

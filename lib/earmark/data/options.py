@@ -30,7 +30,9 @@ class Columns(Settings):
     """Headers of the labels table. None finds a column by its usual names; "" ignores it.
 
     With `group` as "", no group is looked for elsewhere either. With `start` as "", no file is
-    read as annotations.
+    read as annotations. `header` names the columns of annotation files that have no header row.
+    `times_from` says whether a Raven table's times count from the start of each file, or run on
+    through the folder.
     """
 
     fname: str | None = None
@@ -40,6 +42,9 @@ class Columns(Settings):
     group: str | None = None
     start: str | None = None
     end: str | None = None
+    split: str | None = None
+    header: str | None = None
+    times_from: Literal["file", "folder"] | None = None
 
 
 class DataOptions(Settings):
@@ -51,9 +56,9 @@ class DataOptions(Settings):
     corrections: str | None = None
     exclusions: str | None = None
     reviews: list[str] = Field(default_factory=list)
-    reviewed_audio: str | None = None
+    reviewed_audio: list[str] = Field(default_factory=list)
 
-    @field_validator("reviews", mode="before")
+    @field_validator("reviews", "reviewed_audio", mode="before")
     @classmethod
     def _one_or_several(cls, value: object) -> object:
         return [value] if isinstance(value, str) and value else value or []

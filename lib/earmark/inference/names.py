@@ -51,7 +51,7 @@ class NameIndex:
             raise RecordingError(name, found)
         return found[0]
 
-    def find_all(self, names: Iterable[str]) -> dict[str, str]:
+    def find_all(self, names: Iterable[str], hints: Sequence[str] = ()) -> dict[str, str]:
         """The path of each name that has one, where different names are different recordings.
 
         Raises `EarmarkError` if a name could be several paths, or if a path could be several
@@ -59,8 +59,8 @@ class NameIndex:
         """
         claims = defaultdict(list)
         for name in dict.fromkeys(names):
-            if self.matches(name):
-                claims[self.find(name)].append(name)
+            if self.matches(name, hints):
+                claims[self.find(name, hints)].append(name)
         found = {}
         for path, rivals in claims.items():
             best = NameIndex(rivals).matches(path) if len(rivals) > 1 else rivals

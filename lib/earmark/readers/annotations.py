@@ -1,112 +1,195 @@
-"""Annotation files of any kind: reading one, finding those in a data folder, and their audio."""
+"""The annotation files in a folder, and the recordings that their spans lie in."""
 
+import posixpath
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Collection
 from dataclasses import replace
+from functools import cache
+from itertools import accumulate
 from pathlib import Path
 
 from earmark.data.options import Columns
 from earmark.errors import format_list
-from earmark.inference.decode import stated_seconds
-from earmark.inference.listing import is_audio
+from earmark.inference.decode import UnreadableAudioError, blocks, stated_seconds
 from earmark.inference.names import words
-from earmark.readers.audacity import TRACK, read_track
 from earmark.readers.folder import Folder
+from earmark.readers.formats import RAVEN, SAMPLES, unit_of
 from earmark.readers.problems import Problems
-from earmark.readers.span_tables import read_span_table
-from earmark.readers.spans import Annotations, Span
+from earmark.readers.spans import Annotations, Span, read_annotations, recording_names
 
 SAMPLED_FILES = 20
-
-
-def read_annotations(
-    path: Path, columns: Columns, is_recording: Callable[[str], bool] = is_audio
-) -> Annotations | None:
-    return read_span_table(path, columns, is_recording) or read_track(path)
+LENGTH_TOLERANCE = 0.02  # both seconds and a share of the length
 
 
 def read_all(folder: Folder, columns: Columns) -> list[Annotations]:
     """Every file that reads as annotations. A blank track among a detector's is a detector's."""
-    read = (read_annotations(p, columns, lambda n: bool(folder.matches(n))) for p in folder.tables)
+    paths = [*folder.tables, *folder.documents]
+    read = (read_annotations(path, columns, lambda n: bool(folder.matches(n))) for path in paths)
     found = [file for file in read if file]
-    outputs = {f.path.parent for f in found if f.kind == TRACK and f.is_output}
+    outputs = {file.path.parent for file in found if file.is_track and file.is_output}
     for file in found:
-        file.is_output |= file.kind == TRACK and not file.spans and file.path.parent in outputs
+        file.is_output |= file.is_track and not file.spans and file.path.parent in outputs
     return found
 
 
-def find_annotations(folder: Folder, columns: Columns) -> list[Annotations]:
-    """Less notes that only look like a track, and tables of clips that are already cut."""
+def find_annotations(folder: Folder, columns: Columns) -> tuple[list[Annotations], list[Path]]:
+    """The annotations of a data folder, and the files that only look like them.
 
-    def counts(file: Annotations) -> bool:
-        if file.kind == TRACK and not own_recordings(file, folder):
-            return bool(file.spans) and b"\t" in file.path.read_bytes() and not file.problems
-        return file.is_output or not (file.names_files and _lists_whole_files(file, folder))
+    A track that is named after no recording counts, and so is an error, beside others of its kind
+    that are. A table of clips that are already cut doesn't count.
+    """
+    files = read_all(folder, columns)
+    owned = {file.path for file in files if file.is_track and own_recordings(file.path, folder)}
+    kinds = {(file.format, file.path.suffix) for file in files if file.path in owned}
+    found, strays = [], []
+    for file in files:
+        if file.is_track and file.path not in owned:
+            if file.spans and not file.problems:
+                if file.is_output or (file.format, file.path.suffix) in kinds:
+                    found.append(file)
+                elif any(span.start < span.end for span in file.spans):
+                    strays.append(file.path)
+        elif file.is_output or not _lists_cut_clips(file, folder):
+            found.append(file)
+    return found, strays
 
-    return [file for file in read_all(folder, columns) if counts(file)]
 
-
-def _lists_whole_files(file: Annotations, folder: Folder) -> bool:
-    """Whether the times are no places in the files: each file has one, and is just that long."""
-    if not file.spans:
-        return file.is_dated
-    if file.empty or max(Counter(n for n, *_ in {_place(s) for s in file.spans}).values()) > 1:
+def _lists_cut_clips(file: Annotations, folder: Folder) -> bool:
+    """Whether each file has one span, and is just that long: the times are in some original."""
+    places = Counter(name for name, *_ in {(s.name, s.start, s.end) for s in file.spans})
+    if not file.names_files or file.empty or max(places.values(), default=0) != 1:
         return False
-    sample = file.spans[:: max(len(file.spans) // SAMPLED_FILES, 1)]
-    whole = [
-        abs(stated_seconds(folder.root / path) - (span.end - span.start))
-        <= 0.02 + 0.02 * (span.end - span.start)
-        for span in sample
-        for path in folder.matches(span.name)[:1]
-    ]
+    whole = []
+    for span in file.spans[:: max(len(file.spans) // SAMPLED_FILES, 1)]:
+        length = span.end - span.start
+        for path in folder.matches(span.name)[:1]:
+            error = abs(stated_seconds(folder.root / path) - length)
+            whole.append(error <= LENGTH_TOLERANCE * (1 + length))
     return 2 * sum(whole) > len(whole)
 
 
-def _place(span: Span) -> tuple[str, float, float]:
-    return span.name, span.start, span.end
+def own_name(path: Path, folder: Folder) -> str:
+    """The name, with its folders, of the recording that an annotation file is named after."""
+    names = [path.with_name(name).as_posix() for name in recording_names(path)]
+    return names[0] if folder.matches(names[0]) else names[1]
 
 
-def own_recordings(file: Annotations, folder: Folder) -> list[str]:
-    """The audio that the file may be named after."""
-    above = file.path.parent.as_posix()
-    found = (folder.matches(f"{above}/{name}") for name in file.recording_names())
-    return next(filter(None, found), [])
+def own_recordings(path: Path, folder: Folder) -> list[str]:
+    return folder.matches(own_name(path, folder))
 
 
-def located(file: Annotations, folder: Folder, problems: Problems) -> Annotations:
-    """The file with each name as a path in `folder`. With no rows, its own recording is empty."""
+def located(file: Annotations, folder: Folder, columns: Columns, problems: Problems) -> Annotations:
+    """The file with its names as paths in `folder`, and its times as seconds within them."""
     problems.include(file.problems)
-    blank = not (file.spans or file.empty or file.problems)
-    own = own_recordings(file, folder)
-    empty = [Span(file.path.name, "", 0, 0, "")] if blank and own else file.empty
-    paths: dict[str, str] = {}
-    for name, span in {span.name: span for span in [*file.spans, *empty][::-1]}.items():
-        found = folder.matches(name, words(file.path.stem)) if name else own
-        where, shown = (span.where, name) if name else (file.path.name, file.recording_name)
-        if len(found) == 1:
-            paths[name] = found[0]
-        elif found:
-            either = format_list(found, 4, " or ")
-            problems.add("that could be several files", f"{where}: {shown!r} could be {either}")
-        else:
-            remedy = "Annotations with no column of file names must be named after their recording."
-            line = f"{where}: no audio file for {shown!r}"
-            problems.add("with no audio file", line, remedy * (not name))
+    paths, hints, empty = {}, words(file.path.stem), file.empty
+    if file.names_files:
+        rows = {span.name: span.where for span in reversed([*file.spans, *empty])}
+        found = [name for name in rows if folder.locate(name, rows[name], problems, hints)]
+        paths = folder.find_all(found, hints)
+        for name in set(found) - paths.keys():  # its file has a row that fits better
+            problems.add("with no audio file", f"{rows[name]}: no audio file for {name!r}")
+    own = own_recordings(file.path, folder)
+    if len(own) == 1:
+        paths[""] = own[0]
+        if not file.spans and not empty:
+            empty = [Span(file.path.name, "", 0, 0, "")]
+    elif own and not file.names_files:
+        folder.locate(own_name(file.path, folder), file.path.name, problems)
+    elif file.spans and not file.names_files:
+        line = f"{file.path.name}: no audio file for {recording_names(file.path)[1]!r}"
+        remedy = "Annotations with no column of file names must be named after their recording."
+        problems.add("with no audio file", line, remedy)
 
     def placed(spans: list[Span]) -> list[Span]:
         return [replace(span, name=paths[span.name]) for span in spans if span.name in paths]
 
-    return replace(file, spans=placed(file.spans), empty=placed(empty))
+    file = replace(file, spans=placed(file.spans), empty=placed(empty))
+    set_clock(file, folder, columns, problems)
+    return file
+
+
+def set_clock(file: Annotations, folder: Folder, columns: Columns, problems: Problems) -> None:
+    """Convert the times that depend on the audio: samples, and Raven's across several files."""
+    names = list(dict.fromkeys(s.name for s in sorted(file.spans, key=lambda span: span.start)))
+    in_samples = unit_of(file.format.start) == SAMPLES
+    may_run_on = file.format == RAVEN and file.names_files and "offset" not in file.headers
+    if not names or not (in_samples or may_run_on) or (may_run_on and columns.times_from == "file"):
+        return
+    paths = {name: found[0] for name in names if len(found := folder.matches(name)) == 1}
+    if len(paths) < len(names):
+        if in_samples or len(names) > 1:
+            line = f"{file.path.name}: its times can only be read with its recordings beside it"
+            problems.add("that need their audio", line)
+    elif in_samples:
+        rates = {name: _sample_rate(folder.root / path) for name, path in paths.items()}
+        for span in file.spans:
+            span.start, span.end = span.start / rates[span.name], span.end / rates[span.name]
+    elif list(paths.values()) != own_recordings(file.path, folder) or columns.times_from:
+        readings = _raven_offsets(file.spans, paths, folder, columns)
+        if len(readings) != 1:
+            problems.add(
+                "with no File Offset",
+                f"{file.path.name} has no File Offset (s), and its times fit the lengths of the "
+                f"recordings in {'several ways' if readings else 'no way'}",
+                "In Raven, add the measurement File Offset (s) and save again. Or say where times "
+                "count from: --set data.columns.times_from=file (the start of each file) or "
+                "--set data.columns.times_from=folder (the start of the folder's first file).",
+            )
+            return
+        for span in file.spans:
+            offset = readings[0][span.name]
+            span.start, span.end = (
+                round(max(span.start - offset, 0), 6),
+                round(span.end - offset, 6),
+            )
+
+
+def _sample_rate(path: Path) -> float:
+    try:
+        return next(blocks(path)).rate
+    except UnreadableAudioError, StopIteration:
+        return 1.0  # the recording is dropped later, and its spans with it
+
+
+def _raven_offsets(
+    spans: list[Span], paths: dict[str, str], folder: Folder, columns: Columns
+) -> list[dict[str, float]]:
+    """Each way to give the recordings a start, such that every span begins within its own.
+
+    Raven's Begin Time runs on across the files that were opened together, and those with no row
+    are missing from the table. They may be just the files in `paths`, or a run of their folder's.
+    """
+    length = cache(lambda path: stated_seconds(folder.root / path))
+
+    def starts(order: Collection[str]) -> dict[str, float]:
+        before = dict(zip(order, accumulate(map(length, order), initial=0.0), strict=False))
+        return {name: before[path] for name, path in paths.items()}
+
+    homes = {posixpath.dirname(path) for path in paths.values()}
+    beside = [p for p in folder.audio if posixpath.dirname(p) in homes and p <= max(paths.values())]
+    if columns.times_from == "folder":
+        return [starts(beside)]
+    readings = [dict.fromkeys(paths, 0.0), starts(paths.values())]
+    for first in range(beside.index(min(paths.values())), -1, -1):
+        readings.append(starts(beside[first:]))
+        if min(readings[-1].values()) > min(span.start for span in spans):
+            break
+    fitting = {
+        tuple(round(start, 3) for start in reading.values()): reading
+        for reading in readings
+        if all(-0.001 <= s.start - reading[s.name] < length(paths[s.name]) for s in spans)
+    }
+    return list(fitting.values())
 
 
 def describe(files: list[Annotations]) -> list[str]:
     """Tables by name and columns; files that are named after a recording by their number."""
-    tables = [file for file in files if file.names_files]
     roles = ("fname", "start", "end", "label", "fold", "group", "split")
     named = [
         f"{file.path.name} ({', '.join(file.headers[r] for r in roles if r in file.headers)})"
-        for file in tables
+        for file in files
+        if file.names_files
     ]
-    kinds = Counter(file.kind for file in files if not file.names_files)
-    counted = [f"{count:,} {kind}{'s' * (count > 1)}" for kind, count in kinds.items()]
-    return [format_list(named, 4)] * bool(named) + counted
+    kinds = Counter(file.format.name for file in files if not file.names_files)
+    counted = [f"{count:,} {kind}{'' if count == 1 else 's'}" for kind, count in kinds.items()]
+    return [format_list(named, 4), *counted] if named else counted

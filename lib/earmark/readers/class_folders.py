@@ -16,6 +16,7 @@ ORIGIN_WORDS = {
     *("patient", "participant", "person", "user", "session", "day", "night", "week", "batch"),
     *("recorder", "recording", "rec", "device", "sensor", "mic", "take", "part"),
 }
+DATE = re.compile(r"(19|20)\d\d[-_.]?[01]\d")
 
 
 class Place(NamedTuple):
@@ -34,7 +35,7 @@ class ClassFolders:
         nested = [place.names for place in places.values() if place.split == "train"]
         levels = _class_levels([names for names in nested if names])
         level = levels[0]
-        self.description = "one folder per class" + f", at depth {level + 1}" * bool(level)
+        self.description = "one folder per class" + (f", at depth {level + 1}" if level else "")
         self.doubt = _question(nested, levels) if len(levels) > 1 else ""
         self.listings = []
         for path in paths:
@@ -100,16 +101,12 @@ def _class_levels(nested: list[tuple[str, ...]]) -> list[int]:
 
     def is_origin(level: int) -> bool:
         found = _names_at(nested, level)
-        if all(ORIGIN_WORDS & set(words(name)) or _is_date(name) for name in found):
+        if all(ORIGIN_WORDS & set(words(name)) or DATE.match(name) for name in found):
             return True
         stems = {re.sub(r"\d+", "", name).casefold() for name in found}
         return level > 0 and len(stems) == 1 and not {"class", "label"} & set(words(*stems))
 
     return [level for level in levels if not is_origin(level)] or levels
-
-
-def _is_date(name: str) -> bool:
-    return bool(re.match(r"(19|20)\d\d[-_.]?[01]\d", name))
 
 
 def _names_at(nested: list[tuple[str, ...]], level: int) -> list[str]:

@@ -1,62 +1,88 @@
-"""Events from one annotation file or a folder of them, with no need for the audio."""
+"""Events to be scored, from one annotation file or a folder of them. The audio is optional."""
 
+import os
+from collections.abc import Collection
 from pathlib import Path
 
 import pandas as pd
 
+from earmark.data.dataset import ABSENT, EVENT_COLUMNS
 from earmark.data.options import Columns
 from earmark.errors import EarmarkError
-from earmark.readers.annotations import own_recordings, read_all, read_annotations
-from earmark.readers.audacity import TRACK
+from earmark.inference.listing import is_audio
+from earmark.readers.annotations import own_name, own_recordings, read_all, set_clock
 from earmark.readers.folder import Folder
 from earmark.readers.problems import Problems
-from earmark.readers.spans import Annotations, settled
+from earmark.readers.spans import read_annotations, tidied
+from earmark.readers.verdicts import judged
 
 
 def holds_events(path: Path) -> bool:
-    """Whether this is a folder, or a file with a start and an end in each row."""
+    """Whether this is a folder or a file of annotations, and not a table of clips."""
     file = read_annotations(path, Columns()) if path.is_file() else None
-    return path.is_dir() or bool(file and (file.kind != TRACK or path.suffix.lower() != ".csv"))
+    if file and file.is_track and path.suffix.lower() == ".csv":
+        return not file.problems  # a submission's first columns may be numbers too
+    return path.is_dir() or (file is not None and not (file.format.doubt and not file.spans))
 
 
-def read_events(path: Path, columns: Columns | None = None) -> pd.DataFrame:
-    """`fname,start,end,label`, and `score` if there is one.
+def read_events(
+    path: Path, *, as_truth: bool = False, classes: Collection[str] = ()
+) -> pd.DataFrame:
+    """A table of `fname,start,end,label,present`, with `score` if there is one.
 
-    `attrs["no_events"]` lists the recordings that are said to have none, and `attrs["notes"]` what
-    was changed in reading. In a folder that holds both, annotations outrank a detector's output.
+    `as_truth` applies any verdicts, which may name `classes`. In a folder that holds both,
+    annotations outrank a detector's output. The table's `attrs` are `no_events`, the recordings
+    that are said to have none; `audio`, the files that were found; and `notes`.
     """
-    columns, problems = columns or Columns(), Problems()
     if not path.exists():
         raise EarmarkError(f"{path} does not exist.")
-    folder = Folder(path) if path.is_dir() else None
-    files = read_all(folder, columns) if folder else [read_annotations(path, columns)]
-    found = [file for file in files if file]
+    if path.is_dir():
+        found = read_all(folder := Folder(path), Columns())
+    else:
+        folder = Folder(path.parent, filter(is_audio, os.listdir(path.parent)))
+        found = [file] if (file := read_annotations(path, Columns())) else []
     found = [file for file in found if not file.is_output] or found
     if not found:
-        raise EarmarkError(
-            f"{path} holds no events: they need a start, an end or a length, and a label."
-        )
-    named = set()
+        raise EarmarkError(f"{path} holds no events: they need a start, an end and a label.")
+    problems, named, spans = Problems(), set(), []
     for file in found:
         problems.include(file.problems)
-        own = "" if file.names_files else _own_name(file, folder)
-        for span in (*file.spans, *file.empty):
-            span.name = span.name or own
-        named |= {own, *(span.name for span in file.empty)} - {""}
+        if not file.names_files:
+            audio = own_recordings(file.path, folder)
+            own = (
+                audio[0]
+                if len(audio) == 1
+                else os.path.relpath(own_name(file.path, folder), folder.root)
+            )
+            named.add(own)
+            for span in (*file.spans, *file.empty):
+                span.name = own
+        set_clock(file, folder, Columns(), problems)
+        named |= {span.name for span in (*file.spans, *file.empty)}
+        if as_truth and "verdict" in file.headers:
+            known = {*classes, *(span.label for span in file.spans)}
+            file.spans = [own for span in file.spans for own in judged(span, known, problems)]
+        spans += [span for span in file.spans if span.present != ABSENT]
     problems.raise_if_any(path)
     notes: list[str] = []
-    spans = settled([span for file in found for span in file.spans], notes)
-    types = {"fname": str, "start": float, "end": float, "label": str, "score": float}
-    rows = [(span.name, span.start, span.end, span.label, span.score) for span in spans]
+    types = EVENT_COLUMNS | {"score": float}
+    rows = [
+        (s.name, s.start, s.end, s.label, s.present, s.score) for s in tidied(spans, notes, classes)
+    ]
     events = pd.DataFrame(rows, columns=list(types)).astype(types)
     if events["score"].isna().all() and not all(file.is_output for file in found):
         events = events.drop(columns="score")
-    events.attrs = {"no_events": sorted(named - set(events["fname"])), "notes": notes}
+    files = {
+        name: folder.root / name
+        for name in named
+        if is_audio(name) and (folder.root / name).is_file()
+    }
+    files |= {
+        n: folder.root / m[0] for n in named - files.keys() if len(m := folder.matches(n)) == 1
+    }
+    events.attrs = {
+        "no_events": sorted(named - set(events["fname"])),
+        "audio": files,
+        "notes": notes,
+    }
     return events
-
-
-def _own_name(file: Annotations, folder: Folder | None) -> str:
-    if folder is None:
-        return file.recording_name
-    beside = file.path.with_name(file.recording_name).relative_to(folder.root).as_posix()
-    return audio[0] if len(audio := own_recordings(file, folder)) == 1 else beside

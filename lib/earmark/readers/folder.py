@@ -1,51 +1,60 @@
-"""The audio files and tables under a folder, and which file a table's name for it means."""
+"""The audio files and tables under a folder."""
 
-import copy
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
 from earmark.errors import EarmarkError
 from earmark.inference.listing import is_audio, is_litter, walk
-from earmark.inference.names import NameIndex
-from earmark.readers import tables
+from earmark.inference.names import NameIndex, RecordingError
+from earmark.readers.problems import Problems
+from earmark.readers.tables import SUFFIXES
 
 MAX_CLIPS = 1_000_000
+DOCUMENT_SUFFIXES = {".textgrid", ".json"}
 
 
 class Folder(NameIndex):
-    """`audio` holds sorted POSIX paths under `root`. It skips hidden files and experiments.
+    """The files under `root`, or just the `names` given, without hidden files and experiments.
 
-    `unknown` are the files that are neither audio, tables nor known litter.
+    `audio` holds sorted POSIX paths. `documents` may be annotations, and are not tables.
+    `unknown` are the files that are none of these, nor pictures, notes and the like.
     """
 
-    def __init__(self, root: Path) -> None:
+    def __init__(self, root: Path, names: Iterable[str] | None = None) -> None:
         self.root = root
         self.audio: list[str] = []
         self.tables: list[Path] = []
+        self.documents: list[Path] = []
         self.unknown: list[str] = []
-        for name in walk(root):
+        for name in walk(root) if names is None else names:
+            suffix = os.path.splitext(name)[1].lower()
             if is_audio(name):
                 self.audio.append(name)
-            elif os.path.splitext(name)[1].lower() in tables.SUFFIXES:
+            elif suffix in SUFFIXES:
                 self.tables.append(root / name)
+            elif suffix in DOCUMENT_SUFFIXES:
+                self.documents.append(root / name)
             elif not is_litter(name):
                 self.unknown.append(name)
             if len(self.audio) > MAX_CLIPS:
                 raise EarmarkError(f"{root} holds more than the limit of {MAX_CLIPS:,} clips.")
-        self.audio.sort()
-        self.tables.sort()
-        self.unknown.sort()
-        super().__init__(self.audio)
+        for files in (self.audio, self.tables, self.documents, self.unknown):
+            files.sort()
         if odd := [path for path in self.audio if re.search("[\udc80-\udcff]", path)]:
-            raise EarmarkError(f"Rename {ascii(odd[0])}: its name is not valid Unicode.")
+            raise EarmarkError(f"Rename {odd[0]!a}: its name is not valid Unicode.")
+        super().__init__(self.audio)
 
-    def without(self, *, audio: Collection[str] = (), tables: Collection[Path] = ()) -> Folder:
-        """The same folder with these files unlisted."""
-        rest = copy.copy(self)
-        rest.audio = [path for path in self.audio if path not in audio]
-        rest.tables = [path for path in self.tables if path not in tables]
-        if audio:
-            NameIndex.__init__(rest, rest.audio)
-        return rest
+    def without_audio(self, paths: Collection[str]) -> Folder:
+        tables = [path.relative_to(self.root).as_posix() for path in self.tables]
+        return Folder(self.root, {*self.audio, *tables, *self.unknown} - set(paths))
+
+    def locate(self, name: str, where: str, problems: Problems, hints: Sequence[str] = ()) -> str:
+        """`find`, for a table's row. If it fails, the path is "" and `problems` says why."""
+        try:
+            return self.find(name, hints)
+        except RecordingError as error:
+            cause = "that could be several files" if error.candidates else "with no audio file"
+            problems.add(cause, f"{where}: {error}")
+            return ""

@@ -5,25 +5,24 @@ import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from itertools import combinations
 from pathlib import Path
 
 from earmark.data import labels
 from earmark.data.options import DataOptions
 from earmark.errors import EarmarkError, format_list
 from earmark.inference.names import folder_words
+from earmark.inference.submission_format import SAMPLED_ROWS
 from earmark.inference.text import column_key
-from earmark.readers import table_choice
 from earmark.readers.class_folders import ClassFolders
 from earmark.readers.folder import Folder
-from earmark.readers.listings import (
-    UNLABELLED_WORDS,
-    LabelsTable,
-    Listing,
-    is_sample_submission,
-)
+from earmark.readers.listings import UNLABELLED_WORDS, LabelsTable, Listing, is_sample_submission
 from earmark.readers.pattern import NamePattern
-from earmark.readers.problems import Problems
+from earmark.readers.problems import Problems, listed
 from earmark.readers.spans import Span
+from earmark.readers.tables import Table
+
+SEVERAL_LABELS = "Several labels for one clip go in one cell of a column named labels: dog,rain"
 
 
 @dataclass
@@ -36,17 +35,26 @@ class Layout:
     """
 
     root: Path
-    description: str
+    description: str = ""
     listings: list[Listing] = field(default_factory=list)
     multilabel: bool = False
-    submission_header: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
     grouped_by: str = ""
     classes: list[str] = field(default_factory=list)
     events: list[Span] | None = None
+    submission_header: list[str] = field(default_factory=list)
+    submission_cells: list[str] = field(default_factory=list)
     submission_rows: list[str] = field(default_factory=list)
     submission_window: float = 0.0
     unlabelled: list[str] = field(default_factory=list)
+
+    def rows(self, split: str) -> list[Listing]:
+        return [row for row in self.listings if row.split == split]
+
+    def use_sample(self, sample: Table) -> None:
+        """Take the form of the submission from a sample of it."""
+        self.submission_header = sample.header
+        self.submission_cells = ["".join(cells[1:2]) for _, cells in sample.rows[:SAMPLED_ROWS]]
 
 
 def clip_layout(
@@ -59,173 +67,178 @@ def clip_layout(
 ) -> Layout:
     """Clips that are labelled as a whole: by the tables that were `found`, or by their paths."""
     pattern = NamePattern(options.pattern) if options.pattern else None
-    named = pattern.roles if pattern else []
+    roles = pattern.roles if pattern else []
     placed = ClassFolders(folder.audio)
     folder_classes = {row.label for row in placed.listings if row.split == "train"} - {""}
-    training = table_choice.training_tables(
-        found,
-        place,
-        [path.name for path in folder.tables],
-        has_classes="label" in named or len(folder_classes) > 1,
-    )
-    if placed.doubt and not training and "label" not in named:
-        raise EarmarkError(placed.doubt)
-    tests = table_choice.tables_of_test_clips(found, training)
-    sample = next((table for table in tests if table.is_sample), None)
-
+    training = _training_tables(found, place, folder, "label" in roles or len(folder_classes) > 1)
     origins = [table.describe() for table in training]
-    origins = origins or [placed.description] * ("label" not in named)
-    origins += [f"names like {options.pattern}"] * bool(named)
-    layout = Layout(folder.root, ", ".join(origins + [t.table.path.name for t in tests]))
-    layout.classes = [*classes, *(name for table in training for name in table.classes)]
-    headers = [t.table.header[t.at["group"]] for t in training if "group" in t.at]
-    layout.grouped_by = "data.pattern" if "group" in named else "".join(headers[:1])
-
-    problems = Problems()
-    listed = {table: table.listings(problems, only) for table in training + tests}
-    table_choice.refuse_rivals({table: listed[table] for table in training})
-    rows = [listing for listings in listed.values() for listing in listings]
-    unlisted = _unlisted(placed.listings, rows, by_table=bool(training), by_sample=bool(sample))
+    if not training and "label" not in roles:
+        if placed.doubt:
+            raise EarmarkError(placed.doubt)
+        origins.append(placed.description)
     if pattern:
-        pattern.apply([row for row in rows if row.split == "train"] + unlisted, problems)
-        pattern.add_groups([row for row in rows if row.split == "test"])
+        origins.append(f"names like {options.pattern}")
+    tests = _test_tables(found, training)
+    sample = next((table for table in tests if table.is_sample), None)
+    layout, problems = (
+        Layout(folder.root, ", ".join(origins + [t.path.name for t in tests])),
+        Problems(),
+    )
+    layout.classes = [*classes, *(name for table in training for name in table.classes)]
+    groups = [table.header("group") for table in training if "group" in table.at]
+    layout.grouped_by = "data.pattern" if "group" in roles else "".join(groups[:1])
+
+    by_table = {table: table.listings(problems, layout.notes, only) for table in training + tests}
+    covered = {table: {row.path for row in rows} for table, rows in by_table.items()}
+    for first, second in combinations(training, 2):  # a partial overlap means two versions
+        if covered[first] & covered[second] and covered[first] != covered[second]:
+            raise EarmarkError(
+                f"{first.path.name} and {second.path.name} both label some of the clips. "
+                f"Name the one to use in place of the folder, as in: --data {first.path}"
+            )
+    rows = [row for own in by_table.values() for row in own]
+    in_tables = {row.path for row in rows}
+    by_folder = _added_by_folders(placed.listings, in_tables, bool(training), bool(sample))
+    if pattern:
+        pattern.apply([row for row in rows if row.split == "train"] + by_folder, problems)
+        pattern.apply([row for row in rows if row.split == "test"], problems, labels=False)
         problems.raise_if_any(place)
-    rows += unlisted
-    _forget_stray_test_labels(unlisted, {row.label for row in rows if row.split == "train"})
-    plural = any(column_key(t.table.header[t.at["label"]]) in ("labels", "tags") for t in training)
-    _settle_labels(layout, rows, plural, options.multilabel if training else False)
+    rows += by_folder
+    known = {labels.normalise_label(row.label) for row in rows if row.split == "train"}
+    folder_tests = [row for row in by_folder if row.split == "test"]
+    if not any(labels.normalise_label(row.label) in known for row in folder_tests):
+        for row in folder_tests:
+            row.label = ""  # such as test/unknown/
+    layout.multilabel = tidy_labels(
+        rows, training, options.multilabel if training else False, layout.notes
+    )
     if any("secondary" in table.at for table in training):
         _add_secondary_labels(layout, rows)
     layout.listings = merged(rows, problems)
-    set_aside_unlabelled(layout, {*folder.audio} - {r.path for t in listed.values() for r in t})
-    keep = {row.path for row in listed[sample]} if sample else set()
+    set_aside_unlabelled(layout, set(folder.audio) - in_tables)
+    asked = covered[sample] if sample else set()
     for split in ("train", "test"):
-        name_clips([r for r in layout.listings if r.split == split and r.path not in keep])
-    _require_labels_and_folds(layout, problems, by_table=bool(training))
+        name_clips([row for row in layout.rows(split) if row.path not in asked])
+    remedy = "" if training else "Move such a file into a class's folder, or into one named test."
+    blank = [row for row in layout.rows("train") if not row.label]
+    for row in (row for row in blank if row.label_unknown or not layout.multilabel):
+        problems.add("with no label", f"{row.where}: {row.name!r} has no label", remedy)
     problems.raise_if_any(place)
 
     if sample:
-        layout.submission_header = sample.table.header
-        asked = {row.path for row in listed[sample]}
+        layout.use_sample(sample.table)
         layout.listings = [r for r in layout.listings if r.split == "train" or r.path in asked]
-    else:
-        _name_unmatched_sample(layout, folder)
+    elif unmatched := next(filter(is_sample_submission, folder.tables), None):
+        text = f"No row of {unmatched.name} names an audio file"
+        if layout.rows("test"):  # a submission in any other form than the sample's is rejected
+            raise EarmarkError(
+                f"{text}, such as the test clip {layout.rows('test')[0].name!r}. "
+                "Give it the test clips' names, or move it out of the data folder."
+            )
+        layout.notes.append(f"{text}, and there are no test clips, so no submission is written.")
     layout.notes += [
-        f"{t.table.path.name} seems to be in {t.table.encoding}. "
-        "If the classes' names look wrong, save it as UTF-8."
-        for t in training
-        if not t.table.encoding.lower().startswith(("utf", "ascii"))
+        f"{table.path.name} seems to be in {table.table.encoding}. "
+        "If the names of the classes look wrong, save it as UTF-8."
+        for table in training
+        if not table.table.encoding.lower().startswith(("utf", "ascii"))
     ]
-    taken = {*layout.unlabelled, *(row.path for row in layout.listings)}
-    unused = {
-        "Audio that no table lists is unused": [] if only else sorted({*folder.audio} - taken),
-        "Files that are not named as audio or video are passed over": folder.unknown,
-        "Other tables with labels are unused": [
-            t.table.path.name for t in found if "label" in t.at and t not in listed
-        ],
-    }
-    layout.notes += [
-        f"{what} ({len(f):,}): {format_list(f, 10)}" for what, f in unused.items() if f
-    ]
+    unused = {*folder.audio} - {*layout.unlabelled, *(row.path for row in layout.listings)}
+    others = [table.path.name for table in found if "label" in table.at and table not in covered]
+    layout.notes += listed(
+        {
+            "Clips with a blank cell of labels have none of the classes": [r.name for r in blank],
+            "Audio that no table lists is unused": [] if only else sorted(unused),
+            "Files that are not named as audio or video are skipped": folder.unknown,
+            "Other tables with labels are unused": others,
+        }
+    )
     return layout
 
 
-def set_aside_unlabelled(layout: Layout, unlisted: Iterable[str]) -> None:
-    """Beside a test set, a folder named unlabelled is more audio to learn from."""
-    spare = {path for path in unlisted if folder_words(path) & UNLABELLED_WORDS}
-    spare -= {row.path for row in layout.listings if row.split == "train" or row.label}
-    if any(row.split == "test" and row.path not in spare for row in layout.listings):
-        layout.listings = [row for row in layout.listings if row.path not in spare]
-        layout.unlabelled = sorted(spare)
+def _training_tables(
+    found: list[LabelsTable], place: Path, folder: Folder, paths_have_classes: bool
+) -> list[LabelsTable]:
+    """The tables that label training clips. There are none if folders or file names do."""
+
+    def is_ground_truth(table: LabelsTable) -> bool:
+        """FSD50K and ESC-50 come with other tables of labels, which are not for training."""
+        above = column_key(str(table.path.parent.relative_to(folder.root)))
+        return table.path.stem == "esc50" or ("label" in table.at and "groundtruth" in above)
+
+    tables = [t for t in found if (t.path == place if place.is_file() else not t.is_test)]
+    tables = list(filter(is_ground_truth, tables)) or tables
+    needs_table = place.is_file() or not paths_have_classes
+    if needs_table and not any("label" in table.at for table in tables):
+        for table in found:
+            table.infer_labels(from_last_column=True)
+    labelled = [table for table in tables if "label" in table.at or table.questions]
+    if labelled or not needs_table:
+        return labelled
+    if tables:
+        raise EarmarkError(f"{tables[0].ask_for_label(tables[0].unused())}\n{SEVERAL_LABELS}")
+    skipped = format_list((path.name for path in folder.tables), 5)
+    raise EarmarkError(
+        f"No labels found in {place}. Put the clips in one folder per class (two or more), add a "
+        "table with the columns fname and label, or take them from names such as dog_1.wav with "
+        "--set 'data.pattern=<label>_<take>'. For events, add Raven tables, Audacity tracks, or "
+        "a table with fname, start, end and label."
+        + (f" No labels of these audio files were found in {skipped}." if skipped else "")
+    )
 
 
-def _unlisted(
-    placed: list[Listing], rows: list[Listing], *, by_table: bool, by_sample: bool
+def _test_tables(found: list[LabelsTable], training: list[LabelsTable]) -> list[LabelsTable]:
+    """The sample submission first. Labels beside the training table outrank those elsewhere."""
+    tables = [table for table in found if table.is_test and table not in training]
+    homes = {table.path.parent for table in training}
+    labelled = [table for table in tables if "label" in table.at and not table.is_sample]
+    beside = [table for table in labelled if table.path.parent in homes] or labelled
+    kept = [table for table in tables if table in beside or table not in labelled]
+    return sorted(kept, key=lambda table: not table.is_sample)
+
+
+def _added_by_folders(
+    placed: list[Listing], in_tables: set[str], has_table: bool, has_sample: bool
 ) -> list[Listing]:
-    """What the folders add to the tables' rows."""
-    known, result = {row.path for row in rows}, []
-    for listing in placed:
-        in_table, in_test_folder = listing.path in known, listing.split == "test"
-        unlisted_test_clip = in_test_folder and not in_table and not by_sample
+    """The clips that folders add to the tables' rows, or give a label."""
+    result = []
+    for row in placed:
+        in_table, in_test_folder = row.path in in_tables, row.split == "test"
         # A test table's row takes its label from a test folder, and overrules a training folder.
-        labelled_by_folder = not by_table and in_table == in_test_folder
-        if unlisted_test_clip or labelled_by_folder:
-            result.append(listing)
+        is_labelled_by_folder = not has_table and in_table == in_test_folder
+        if is_labelled_by_folder or (in_test_folder and not in_table and not has_sample):
+            result.append(row)
     return result
 
 
-def _forget_stray_test_labels(unlisted: list[Listing], cells: set[str]) -> None:
-    """Names such as test/unknown/ are no labels: not one of them is a class."""
-    known = set(map(labels.normalise_label, cells))
-    tests = [row for row in unlisted if row.split == "test"]
-    if not any(labels.normalise_label(row.label) in known for row in tests):
-        for row in tests:
-            row.label = ""
-
-
-def _require_labels_and_folds(layout: Layout, problems: Problems, *, by_table: bool) -> None:
-    remedy = "" if by_table else "Move such a file into a class's folder, or into one named test."
-    blank = 0
-    for row in (row for row in layout.listings if row.split == "train"):
-        if not row.label and (row.label_unknown or not layout.multilabel):
-            problems.add("with no label", f"{row.where}: {row.name!r} has no label", remedy)
-        if row.fold == "":
-            problems.add("with no fold", f"{row.where}: {row.name!r} has no fold")
-        blank += not row.label
-    if blank:
-        layout.notes.append(
-            f"Clips with a blank cell of labels have none of the classes: {blank:,}"
-        )
-
-
-def _name_unmatched_sample(layout: Layout, folder: Folder) -> None:
-    """A submission for the test clips in any other shape than the sample's would be rejected."""
-    tests = [row.name for row in layout.listings if row.split == "test"]
-    for path in filter(is_sample_submission, folder.tables):
-        if tests:
-            raise EarmarkError(
-                f"No row of {path.name} names an audio file, such as the test clip {tests[0]!r}. "
-                "Give it the test clips' names, or move it out of the data folder."
-            )
-        layout.notes.append(
-            f"No row of {path.name} names an audio file, and there are no test clips, "
-            "so no submission is written."
-        )
-
-
-def _settle_labels(layout: Layout, rows: list[Listing], plural: bool, several: bool | None) -> None:
-    """Give each class one spelling, and each cell one form."""
+def tidy_labels(
+    rows: list[Listing], tables: list[LabelsTable], several: bool | None, notes: list[str]
+) -> bool:
+    """Give each class one spelling, and each cell one form. Returns whether it is multi-label."""
+    plural = any(column_key(table.header("label")) in ("labels", "tags") for table in tables)
     if (filled := {row.label for row in rows} - {""}) and all(map(labels.is_list, filled)):
         plural = True
         for row in rows:
             row.label = labels.from_list(row.label)
     cells = [row.label for row in rows if row.split == "train"]
     mark = labels.find_separator(cells, plural=plural, multilabel=several)
-    layout.multilabel = mark is not None
-    parts = {
-        cell: labels.split(cell, mark) if mark else [labels.tidy(cell)]
-        for cell in {row.label for row in rows}
-    }
+    written = {row.label for row in rows}
+    parts = {cell: labels.split(cell, mark) if mark else [labels.tidy(cell)] for cell in written}
     usual = labels.usual_spellings(part for cell in cells for part in parts[cell])
-    by_identity = {labels.normalise_label(label): label for label in usual.values()}
-    layout.notes += labels.respellings(usual)
-    final = {}
-    for cell, written in parts.items():
-        spelled = sorted({by_identity.get(labels.normalise_label(part), part) for part in written})
-        final[cell] = labels.join(spelled) if mark else spelled[0]
+    notes += labels.respellings(usual)
+    spell = labels.speller(usual.values())
+    spelled = {cell: sorted(set(map(spell, own))) for cell, own in sorted(parts.items())}
     for row in rows:
-        row.label = final[row.label]
+        row.label = labels.join(spelled[row.label]) if mark else spelled[row.label][0]
+    return mark is not None
 
 
 def _add_secondary_labels(layout: Layout, rows: list[Listing]) -> None:
     """Where the data declares its classes, a secondary label outside them is left out."""
     primary = [labels.parts(row.label, multilabel=layout.multilabel) for row in rows]
     known = [*(name for names in primary for name in names), *layout.classes]
-    spell, outside = labels.speller(known), set()
-    allowed = set(known)
+    spell, allowed, outside = labels.speller(known), set(known), set()
     for row, names in zip(rows, primary, strict=True):
-        cell = labels.from_list(row.secondary) if labels.is_list(row.secondary) else row.secondary
-        others = {*map(spell, labels.split(cell, max(labels.SEPARATORS, key=cell.count)))}
+        others = set(map(spell, labels.several(row.secondary)))
         if layout.classes:
             outside |= others - allowed
             others &= allowed
@@ -233,18 +246,14 @@ def _add_secondary_labels(layout: Layout, rows: list[Listing]) -> None:
         row.secondary = labels.join(sorted(others - {*names}))
         row.label = labels.join(sorted({*names, *others}))
     layout.multilabel = True
-    if outside:
-        layout.notes.append(
-            f"Secondary labels that are not among the classes are unused: {format_list(sorted(outside))}"
-        )
+    layout.notes += listed({"Secondary labels that are not classes are unused": sorted(outside)})
 
 
 def merged(rows: list[Listing], problems: Problems) -> list[Listing]:
     """One listing per file. Rows may repeat and complete each other."""
     first: dict[str, Listing] = {}
     for row in rows:
-        kept = first.setdefault(row.path, row)
-        if kept is row:
+        if (kept := first.setdefault(row.path, row)) is row:
             continue
         kept.extras = row.extras | kept.extras
         for fact in ("split", "label", "verified", "fold", "group", "usage", "annotated"):
@@ -252,20 +261,28 @@ def merged(rows: list[Listing], problems: Problems) -> list[Listing]:
             if ours in (None, ""):
                 setattr(kept, fact, ours if theirs is None else theirs)
             elif theirs not in (None, "", ours):
+                line = f"{row.where}: the {fact} of {row.name!r} is {theirs!r}, but {kept.where} says {ours!r}"
                 problems.add(
-                    f"whose {fact} is in dispute",
-                    f"{row.where}: the {fact} of {row.name!r} is {theirs!r}, "
-                    f"but {kept.where} says {ours!r}",
-                    table_choice.SEVERAL_LABELS * (fact == "label"),
+                    f"whose {fact} is in dispute", line, SEVERAL_LABELS if fact == "label" else ""
                 )
+    for row in first.values():
+        if row.split == "train" and row.fold == "":
+            problems.add("with no fold", f"{row.where}: {row.name!r} has no fold")
     return list(first.values())
+
+
+def set_aside_unlabelled(layout: Layout, unlisted: Iterable[str]) -> None:
+    """Beside a test set, a folder named unlabelled is more audio to learn from."""
+    spare = {path for path in unlisted if folder_words(path) & UNLABELLED_WORDS}
+    spare -= {row.path for row in layout.listings if row.split == "train" or row.label}
+    if any(row.path not in spare for row in layout.rows("test")):
+        layout.listings = [row for row in layout.listings if row.path not in spare]
+        layout.unlabelled = sorted(spare)
 
 
 def name_clips(clips: list[Listing]) -> None:
     """Name each clip by its file, with folders where they tell clips apart."""
-    if not clips:
-        return
-    common = posixpath.commonpath([posixpath.dirname(row.path) for row in clips])
+    common = posixpath.commonpath([posixpath.dirname(row.path) for row in clips] or [""])
     bases = Counter(posixpath.basename(row.path) for row in clips)
     plain = len(bases) == len(clips) and not any(re.search(r"[/\\]", r.name) for r in clips)
     for row in clips:

@@ -1,4 +1,4 @@
-"""One labels table: which column is which, and what each row says about a clip."""
+"""Tables of clip labels: which column is which, and what each row says about a clip."""
 
 import re
 from collections.abc import Iterable, Sequence
@@ -11,10 +11,10 @@ from earmark.errors import EarmarkError, format_list, suggest
 from earmark.inference.listing import is_audio
 from earmark.inference.names import words
 from earmark.inference.text import column_key
-from earmark.readers.class_columns import class_columns, with_label_column
+from earmark.readers import tables
 from earmark.readers.folder import Folder
 from earmark.readers.problems import Problems
-from earmark.readers.tables import Table, header_with, read_table
+from earmark.readers.tables import Table, whole_number, yes_or_no
 
 PLAIN_LABEL_NAMES = ("label", "labels", "primary_label")  # these outrank any other column
 USUAL_NAMES = {
@@ -33,11 +33,11 @@ USUAL_NAMES = {
     "split": ("split", "subset", "partition", "set"),
     "usage": ("usage",),
 }
-YES, NO = {"1", "yes", "y", "true", "t", "x"}, {"0", "no", "n", "false", "f", ""}
 NO_LABEL = {"?", "#N/A", "#REF!", "#VALUE!", "#NAME?"}
 UNLABELLED_WORDS = {"unlabeled", "unlabelled"}
-TEST_WORDS = {*UNLABELLED_WORDS, "test", "testing", "eval", "evaluation"}
+TEST_WORDS = {*UNLABELLED_WORDS, "test", "testing", "eval", "evaluation", "holdout", "heldout"}
 TRAIN_WORDS = {"train", "training", "val", "valid", "validation", "dev", "development"}
+SAMPLED_ROWS = 200
 
 
 @dataclass
@@ -62,23 +62,32 @@ class Listing:
     scored: bool = True
 
 
-def whole_number(cell: str) -> str:
-    """1.0 and 1,0 as 1, which is how spreadsheets and pandas save a column with gaps."""
-    return re.sub(r"^(\d+)(?:[.,]0*)?(?:[eE]\+0+)?$", r"\1", cell)
-
-
-def truth(cell: str) -> bool | None:
-    word = whole_number(cell.casefold())
-    return True if word in YES else False if word in NO else None
-
-
-def split_named(name_words: Iterable[str]) -> str | None:
-    """The split that a name such as test_labels gives, if any."""
-    named = set(name_words)
+def split_named(name: str) -> str | None:
+    """The split that a file's name, such as test_labels, gives, if any."""
+    named = set(words(name))
     return "train" if named & TRAIN_WORDS else "test" if named & TEST_WORDS else None
 
 
-def label_column(table: Table, names: Sequence[str]) -> list[int]:
+def read_splits(cells: Iterable[str], notes: list[str]) -> dict[str, str]:
+    """The split of each value in a column of splits. A value that is unknown is not trained on.
+
+    A blank is unknown beside rows that say train. Otherwise it says nothing, and is left out.
+    """
+    named = {cell: set(words(cell)) for cell in set(cells)}
+    train = {cell for cell, own in named.items() if own & TRAIN_WORDS and not own & TEST_WORDS}
+    splits = {cell: "train" if cell in train else "test" for cell in named if cell or train}
+    if unknown := sorted(cell for cell in splits.keys() - train if not named[cell] & TEST_WORDS):
+        text = (
+            f"Rows whose split is {format_list(map(repr, unknown), 5, ' or ')} are not trained on. "
+            "Write train where they should be, or ignore the column: --set data.columns.split=''"
+        )
+        if not train and "" not in named:
+            raise EarmarkError(text)
+        notes.append(text)
+    return splits
+
+
+def label_columns(table: Table, names: Sequence[str]) -> list[int]:
     """The column of labels, if one has any of these names; or several that disagree.
 
     Two columns with a label's name must agree, as class and class_id do.
@@ -86,11 +95,11 @@ def label_column(table: Table, names: Sequence[str]) -> list[int]:
     if (plain := table.column(*PLAIN_LABEL_NAMES)) is not None:
         return [plain]
     named = [at for name in names if (at := table.column(name)) is not None]
-    filled = [at for at in named if any(cells[at] for _, cells in table.rows)]
-    rows = {tuple(cells[at] for at in filled) for _, cells in table.rows}
+    filled = [at for at in named if any(table.cells(at))]
+    rows = set(zip(*map(table.cells, filled), strict=True))
     distinct = {tuple(map(labels.normalise_label, row)) for row in rows if all(row)}
     disagree = any(len(set(column)) < len(distinct) for column in zip(*distinct, strict=True))
-    return filled if disagree else filled[:1]
+    return filled if disagree else (filled or named)[:1]
 
 
 def is_sample_submission(path: Path) -> bool:
@@ -99,57 +108,50 @@ def is_sample_submission(path: Path) -> bool:
 
 
 class LabelsTable:
-    """A table with a column of file names. `at` gives the position of each column that it has."""
+    """A table with a column of file names. `at` has each column's position, by its role.
+
+    `questions` must be answered before it can be trained on.
+    """
 
     def __init__(self, table: Table, folder: Folder, columns: Columns) -> None:
-        self.table, self.folder = table, folder
-        self.words = words(table.path.stem)
+        self.table, self.path, self.folder = table, table.path, folder
         self.is_sample = is_sample_submission(table.path)
-        self.is_test = self.is_sample or split_named(self.words) == "test"
+        self.is_test = self.is_sample or split_named(table.path.stem) == "test"
         self.classes: list[str] = []  # where each has a column of its own
         self.at: dict[str, int] = {}
-        self.lacks: list[str] = []
+        self.questions: list[str] = []
         for role, usual in USUAL_NAMES.items():
             named = getattr(columns, role, None)
-            found = table.column(*([named] if named else usual)) if named != "" else None
-            if found is not None:
-                self.at[role] = found
+            if named != "" and (at := table.column(*([named] if named else usual))) is not None:
+                self.at[role] = at
             elif named:
                 hint = suggest(named, table.header)
-                self.lacks.append(f"{table.path.name} has no column {named!r}. {hint}")
-        if columns.label is None and not self.is_sample:
-            self._refuse_rival_labels()
+                self.questions.append(f"{self.path.name} has no column {named!r}. {hint}")
+        found = label_columns(table, USUAL_NAMES["label"]) if columns.label is None else []
+        if len(found) > 1 and not self.is_sample:
+            self.questions.append(self.ask_for_label(found))
+            del self.at["label"]
+        elif found:
+            self.at["label"] = found[0]
         if self.at.get("group", -1) == self.at.get("label"):
             del self.at["group"]
-        has_fname_header = "fname" in self.at
+        top = [cells for _, cells in table.rows[:SAMPLED_ROWS]]
         hits = [
-            sum(bool(cells[at] and folder.matches(cells[at])) for _, cells in table.rows[:200])
-            for at in range(len(table.header))
+            sum(bool(folder.matches(c)) for c in cells if c) for cells in zip(*top, strict=True)
         ]
-        if max(hits) and ("fname" not in self.at or not (columns.fname or hits[self.at["fname"]])):
-            self.at["fname"] = hits.index(max(hits))
-        names = [cells[self.at["fname"]] for _, cells in table.rows[:200] if "fname" in self.at]
         # Under an unknown header, a few cells can match by chance, as row numbers match 7.wav.
-        by_chance = 0 if has_fname_header else (len(names) - 1) // 2
-        self.names_audio = max(hits) > max(by_chance, 0) or any(map(is_audio, names))
-
-    def _refuse_rival_labels(self) -> None:
-        table, filled = self.table, label_column(self.table, USUAL_NAMES["label"])
-        if len(filled) > 1:
-            del self.at["label"]
-            self.lacks.append(
-                f"Which column of {table.path.name} holds the labels: "
-                f"{' or '.join(table.header[at] for at in filled)}? "
-                "Name it with --set data.columns.label=NAME."
-            )
-        elif filled:
-            self.at["label"] = filled[0]
+        by_chance = 0 if "fname" in self.at else (len(top) - 1) // 2
+        if any(hits) and ("fname" not in self.at or not (columns.fname or hits[self.at["fname"]])):
+            self.at["fname"] = hits.index(max(hits))
+        self.names_audio = "fname" in self.at and (
+            max(hits, default=0) > by_chance or any(is_audio(row[self.at["fname"]]) for row in top)
+        )
 
     @classmethod
     def read(cls, path: Path, folder: Folder, columns: Columns) -> LabelsTable | None:
         """The table in this file, unless the file is about something else."""
         named = [name for name in (columns.fname, columns.label) if name]
-        by_name = header_with(*USUAL_NAMES["fname"], *USUAL_NAMES["label"], *named)
+        by_name = tables.header_with(*USUAL_NAMES["fname"], *USUAL_NAMES["label"], *named)
 
         def find_header(rows: list[list[str]]) -> int | None:
             """The row above the first file name: one with a known name, or one as wide."""
@@ -159,105 +161,95 @@ class LabelsTable:
             first = next((at for at, row in enumerate(rows) if files[at] and len(row) > 1), None)
             if (at := by_name(rows[:first])) is not None or first is None:
                 return at
-            as_wide = first and sum(map(bool, rows[first - 1])) >= sum(map(bool, rows[first]))
-            return first - 1 if as_wide or not first else None
+            is_as_wide = sum(map(bool, rows[first - 1])) >= sum(map(bool, rows[first]))
+            return first - 1 if first == 0 or is_as_wide else None
 
-        table = read_table(path, find_header)
+        table = tables.read_table(path, find_header)
         if table is None or table.column("suggested", "audio_id") is not None:  # Earmark's own
             return None
         found = cls(table, folder, columns)
-        return found if found.names_audio and "fname" in found.at else None
+        is_entry = "submission" in words(path.stem) and not found.is_sample
+        return found if found.names_audio and not is_entry else None
+
+    def ask_for_label(self, among: list[int]) -> str:
+        names = [self.table.header[at] for at in among] or ["NAME"]
+        return (
+            f"Which column of {self.path.name} holds the labels: {format_list(names, 8, ' or ')}? "
+            f"Name it, as in --set 'data.columns.label={names[0]}'"
+        )
+
+    def header(self, role: str) -> str:
+        """The name of the column with this role, or ""."""
+        return self.table.header[self.at[role]] if role in self.at else ""
+
+    def unused(self) -> list[int]:
+        return self.table.others(self.at.values())
 
     def describe(self) -> str:
         """The file's name, with what each column was taken for."""
-        roles = {at: role for role, at in self.at.items()}
-        header = list(enumerate(self.table.header))
-        used = [
-            name if name == roles[at] else f"{name} as {roles[at]}"
-            for at, name in header
-            if at in roles
-        ]
-        unused = format_list((self.table.header[at] for at in self._unused()), 8)
+        headers = {role: self.header(role) for role in sorted(self.at, key=self.at.__getitem__)}
+        used = [name if name == role else f"{name} as {role}" for role, name in headers.items()]
         if self.classes:
             used[-1] = f"{len(self.classes)} columns of 0 and 1 as labels"
-        return f"{self.table.path.name} ({', '.join(used)}{'; unused: ' * bool(unused)}{unused})"
-
-    def _unused(self) -> list[int]:
-        header = enumerate(self.table.header)
-        return [at for at, name in header if name and at not in self.at.values()]
+        unused = format_list((self.table.header[at] for at in self.unused()), 8)
+        return f"{self.path.name} ({', '.join(used)}{'; unused: ' if unused else ''}{unused})"
 
     def paths(self) -> set[str]:
         """The audio that its rows may mean."""
-        names = (cells[self.at["fname"]] for _, cells in self.table.rows)
-        return {path for name in names for path in self.folder.matches(name)}
+        return {p for name in self.table.cells(self.at["fname"]) for p in self.folder.matches(name)}
 
-    def take_class_columns(self) -> None:
-        """With no column of labels, columns of 0 and 1 are the classes."""
-        if "label" in self.at or self.lacks or self.is_sample:
+    def infer_labels(self, *, from_last_column: bool) -> None:
+        """With no column of labels, take columns of 0 and 1, or else the only other column."""
+        if "label" in self.at or self.questions or self.is_sample:
             return
-        if columns := class_columns(self.table, self._unused()):
+        if columns := tables.class_columns(self.table, self.unused()):
             self.classes = [self.table.header[at] for at in columns]
             self.at["label"] = len(self.table.header)
-            self.table = with_label_column(self.table, columns)
+            self.table = tables.with_label_column(self.table, columns)
+        elif from_last_column and len(self.unused()) == 1:
+            self.at["label"] = self.unused()[0]
 
-    def take_other_column_as_label(self) -> None:
-        """With one column that nothing else explains, that one is the label."""
-        rest = self._unused()
-        if "label" not in self.at and len(rest) == 1:
-            self.at["label"] = rest[0]
-
-    def listings(self, problems: Problems, only: str | None = None) -> list[Listing]:
+    def listings(
+        self, problems: Problems, notes: list[str], only: str | None = None
+    ) -> list[Listing]:
         """The rows (those that are true in column `only`), adding what is wrong to `problems`."""
-        if self.lacks and not self.is_test:
-            raise EarmarkError("\n".join(self.lacks))
-        result, subset = [], self.table.column(only) if only else None
-        unused = [] if self.is_sample else self._unused()
-        for line, cells in self.table.rows:
-            if subset is not None and not truth(cells[subset]):
+        if self.questions and not self.is_test:
+            raise EarmarkError("\n".join(self.questions))
+        table, result, named = self.table, [], words(self.path.stem)
+        subset = table.column(only) if only else None
+        roles = {"fname": self.at["fname"]} if self.is_sample else self.at
+        unused = [] if self.is_sample else self.unused()
+        has_splits = "split" in roles and not self.is_test
+        splits = read_splits(table.cells(roles["split"]), notes) if has_splits else {}
+        for line, cells in table.rows:
+            if subset is not None and not yes_or_no(cells[subset]):
                 continue
-            row = {role: cells[at] for role, at in self.at.items()}
-            listing = self._listing(self.table.where(line), row, problems)
-            hints = [listing.split, *self.words, listing.label, f"fold{listing.fold}"]
-            found = self.folder.matches(listing.name, hints) if listing.name else []
-            if len(found) == 1:
-                listing.path = found[0]
-                listing.extras = {self.table.header[at]: whole_number(cells[at]) for at in unused}
-                result.append(listing)
-            elif found:
-                either = format_list(found, 4, " or ")
-                problems.add(
-                    "that could be several files",
-                    f"{listing.where}: {listing.name!r} could be {either}",
-                )
-            elif listing.usage != "Ignored":
-                problems.add(
-                    "with no audio file", f"{listing.where}: no audio file for {listing.name!r}"
-                )
+            row = {role: cells[at] for role, at in roles.items()}
+            split = splits.get(row.get("split", ""), "test" if self.is_test else "train")
+            clip = _listing(table.where(line), row, split, problems)
+            if "noisy" in named and split == "train" and clip.verified is None:
+                clip.verified = False
+            hints = [split, *words(row.get("split", "")), *named, clip.label, f"fold{clip.fold}"]
+            if clip.usage != "Ignored" or self.folder.matches(clip.name):
+                clip.path = self.folder.locate(clip.name, clip.where, problems, hints)
+            if clip.path:
+                clip.extras = {table.header[at]: whole_number(cells[at]) for at in unused}
+                result.append(clip)
         return result
 
-    def _listing(self, where: str, row: dict[str, str], problems: Problems) -> Listing:
-        listing = Listing(where, row["fname"], split="test" if self.is_test else "train")
-        if self.is_sample:
-            return listing
-        if part := set(words(row.get("split", ""))) & (TEST_WORDS | TRAIN_WORDS):
-            listing.split = "test" if part & TEST_WORDS else "train"
-        listing.usage = row.get("usage", "").capitalize() or None
-        listing.label, listing.secondary = row.get("label", ""), row.get("secondary", "")
-        listing.label_unknown = listing.label in NO_LABEL
-        if listing.usage == "Ignored" or listing.label_unknown:
-            listing.label = ""
-        listing.group = whole_number(row.get("group", "")) or None
-        if listing.split == "test":
-            return listing
-        if "fold" in row:
-            listing.fold = whole_number(row["fold"])
-        if "verified" in row:
-            listing.verified = truth(row["verified"])
-            if listing.verified is None:
-                problems.add(
-                    "where verified is unclear",
-                    f"{where}: verified is {row['verified']!r}; write 1 or 0",
-                )
-        elif "noisy" in self.words:
-            listing.verified = False
-        return listing
+
+def _listing(where: str, row: dict[str, str], split: str, problems: Problems) -> Listing:
+    clip = Listing(where, row["fname"], split=split, secondary=row.get("secondary", ""))
+    clip.usage = row.get("usage", "").capitalize() or None
+    clip.group = whole_number(row.get("group", "")) or None
+    clip.label_unknown = row.get("label") in NO_LABEL
+    if clip.usage != "Ignored" and not clip.label_unknown:
+        clip.label = row.get("label", "")
+    if split == "train" and "fold" in row:
+        clip.fold = whole_number(row["fold"])
+    if split == "train" and "verified" in row:
+        clip.verified = yes_or_no(row["verified"])
+        if clip.verified is None:
+            line = f"{where}: verified is {row['verified']!r}; write 1 or 0"
+            problems.add("where verified is unclear", line)
+    return clip

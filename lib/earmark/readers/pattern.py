@@ -1,7 +1,6 @@
 """`data.pattern`: the label, group and fold that a file's name holds."""
 
 import re
-from collections.abc import Sequence
 
 from earmark.errors import EarmarkError
 from earmark.inference.names import stem
@@ -26,6 +25,7 @@ class NamePattern:
             self._forms = [re.compile(f"(?:.*/)?(?:{form})") for form in forms]
         except re.error as error:
             raise EarmarkError(f"data.pattern {text!r} can't be read: {error.msg}.") from error
+        self.expression = self._forms[0].pattern
         self.roles = [role for role in ROLES if role in self._forms[0].groupindex]
         if not self.roles:
             raise EarmarkError(
@@ -39,22 +39,20 @@ class NamePattern:
         for form in self._forms:
             if match := form.fullmatch(stem(path)) or form.fullmatch(path):
                 parts = {role: match[role] or "" for role in self.roles}
-                found += [parts] * (parts not in found)
+                if parts not in found:
+                    found.append(parts)
         return found
 
-    def add_groups(self, rows: list[Listing]) -> None:
-        """For test clips whose table gives their labels, or withholds them."""
-        for row in rows:
-            for parts in self.readings(row.path)[:1]:
-                row.group = parts.get("group", row.group)
-
-    def apply(self, rows: list[Listing], problems: Problems, but: Sequence[str] = ()) -> None:
-        """Fill in what the names say. A test clip's name need not fit."""
+    def apply(self, rows: list[Listing], problems: Problems, *, labels: bool = True) -> None:
+        """Fill in what the names say, with or without labels. A test clip's name need not fit."""
         for row in rows:
             found = self.readings(row.path)
-            if len(found) == 1:
-                vars(row).update({k: v for k, v in found[0].items() if k not in but})
-                row.fold = row.fold if row.split == "train" else None
+            if len(found) == 1 or (found and row.split == "test"):
+                row.group = found[0].get("group", row.group)
+                if labels and len(found) == 1:
+                    row.label = found[0].get("label", row.label)
+                if row.split == "train":
+                    row.fold = found[0].get("fold", row.fold)
             elif row.split == "train" and found:
                 problems.add(
                     "that fit data.pattern in two ways",
@@ -80,6 +78,6 @@ def _expression(template: str, span: str) -> str:
         elif piece == "*":
             result.append(f"[^/]{span.replace('+', '*')}")
         else:
-            body = f"[^/{punctuation * (piece != elastic)}]{span}"
+            body = f"[^/]{span}" if piece == elastic else f"[^/{punctuation}]{span}"
             result.append(f"(?P<{piece[1:-1]}>{body})" if piece[1:-1] in ROLES else body)
     return "".join(result)

@@ -1,8 +1,9 @@
 """What is wrong with a user's files, gathered so that one error can name every cause."""
 
 from collections import defaultdict
+from collections.abc import Collection, Mapping
 
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, format_list
 
 EXAMPLES = 5
 
@@ -29,12 +30,16 @@ class Problems:
         self._remedies |= other._remedies
 
     def raise_if_any(self, place: object) -> None:
-        count = sum(map(len, self._lines.values()))
-        if not count:
-            return
-        text = [f"{count:,} problem{'s' * (count > 1)} in {place}:"]
-        for cause, lines in self._lines.items():
-            text += [f"  {line}" for line in lines[:EXAMPLES]]
-            if len(lines) > EXAMPLES:
-                text.append(f"  and {len(lines) - EXAMPLES:,} more {cause}")
-        raise EarmarkError("\n".join([*text, *self._remedies.values()]))
+        if count := sum(map(len, self._lines.values())):
+            text = [f"{count:,} {'problem' if count == 1 else 'problems'} in {place}:"]
+            for cause, lines in self._lines.items():
+                text += [f"  {line}" for line in lines[:EXAMPLES]]
+                if len(lines) > EXAMPLES:
+                    text.append(f"  and {len(lines) - EXAMPLES:,} more {cause}")
+            raise EarmarkError("\n".join([*text, *self._remedies.values()]))
+
+
+def listed(cases: Mapping[str, Collection[str]]) -> list[str]:
+    """A note for each sentence that has any cases, with their number and the first few."""
+    found = {sentence: own for sentence, own in cases.items() if own}
+    return [f"{text} ({len(own):,}): {format_list(own, EXAMPLES)}" for text, own in found.items()]

@@ -2,24 +2,28 @@
 
 import csv
 import io
+import re
 import zipfile
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
 import chardet
 
+from earmark.data import labels
 from earmark.errors import EarmarkError, format_list
 from earmark.inference.text import column_key
 from earmark.system.files import write_text
 
 SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
-DELIMITERS = ",;\t|"
 HEADER_SEARCH_ROWS = 50
+QUOTED_BETWEEN_TABS = re.compile(r'(?<![^\t\n])"((?:[^"\t]|"")*)"(?![^\t\n])')
+YES, NO = {"1", "yes", "y", "true", "t", "x"}, {"0", "no", "n", "false", "f", ""}
+TICKED, UNTICKED = {"1", "true"}, {"0", "false", ""}  # in a column for one class
 
-Row = tuple[int, list[str]]
+type Row = tuple[int, list[str]]
 
 
 @dataclass(frozen=True)
@@ -30,36 +34,70 @@ class Table:
     header: list[str]
     rows: list[Row]
     encoding: str = "utf-8"
+    has_header: bool = True  # in the file itself
+    row_name: str = "line"
 
     def column(self, *names: str) -> int | None:
         """The position of the first of `names` in the header, whatever its case and spacing."""
         keys = [column_key(cell) for cell in self.header]
-        found = next(
-            (keys.index(column_key(name)) for name in names if column_key(name) in keys), None
-        )
-        twins = [at for at, other in enumerate(keys) if found is not None and other == keys[found]]
-        if len(twins) > 1 and any(len({cells[at] for at in twins}) > 1 for _, cells in self.rows):
-            raise EarmarkError(f"{self.path.name} has two columns named {self.header[twins[0]]!r}.")
-        return found
+        for name in names:
+            if found := [at for at, key in enumerate(keys) if key == column_key(name)]:
+                if any(self.cells(at) != self.cells(found[0]) for at in found[1:]):
+                    raise EarmarkError(f"{self.path.name} has two columns named {name!r}.")
+                return found[0]
+        return None
+
+    def cells(self, at: int) -> list[str]:
+        return [cells[at] for _, cells in self.rows]
+
+    def others(self, used: Iterable[int]) -> list[int]:
+        """The positions of the named columns that are not `used`."""
+        return sorted({at for at, name in enumerate(self.header) if name} - set(used))
 
     def where(self, line: int) -> str:
-        return f"{self.path.name} line {line}"
+        return f"{self.path.name} {self.row_name} {line}"
 
 
 def read_text(path: Path) -> str:
-    return _decoded(path)[0]
-
-
-def _decoded(path: Path) -> tuple[str, str]:
-    """The text and its encoding. A file that is no text has neither."""
-    return _text_of(path.read_bytes())
+    return _decoded(path.read_bytes())[0]
 
 
 @lru_cache(maxsize=4)  # a file is tried as several kinds of table
-def _text_of(raw: bytes) -> tuple[str, str]:
+def _decoded(raw: bytes) -> tuple[str, str]:
+    """The text, with plain line ends, and its encoding. A file that is no text has neither."""
     era = chardet.EncodingEra.MODERN_WEB
     encoding = chardet.detect(raw, encoding_era=era, max_bytes=len(raw) + 1)["encoding"]
-    return (raw.decode(encoding, errors="replace"), encoding) if encoding else ("", "")
+    if not encoding:
+        return "", ""
+    return io.TextIOWrapper(io.BytesIO(raw), encoding, errors="replace").read(), encoding
+
+
+def grids(path: Path) -> Iterator[Iterator[Row]]:
+    """Each way to see the file as rows of cells: every sheet, or every separator."""
+    if path.suffix.lower() == ".xlsx":
+        import openpyxl
+
+        try:
+            book = openpyxl.load_workbook(path, read_only=True, data_only=True)
+        except (zipfile.BadZipFile, KeyError) as error:
+            raise EarmarkError(f"{path.name} can't be read as a table: {error}") from error
+        yield from (_rows(path, sheet.iter_rows(values_only=True)) for sheet in book)
+        return
+    text = read_text(path)
+    # Raven and Audacity quote nothing, so between tabs only a whole cell counts as quoted.
+    bare = QUOTED_BETWEEN_TABS.sub(lambda m: m[1].replace('""', '"').replace("\n", " "), text)
+    yield _rows(path, (line.split("\t") for line in io.StringIO(bare)))
+    for mark in ";,|":
+        yield _rows(path, csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True))
+
+
+def _rows(path: Path, grid: Iterable[Sequence[object]]) -> Iterator[Row]:
+    try:
+        for line, values in enumerate(grid, 1):
+            if any(cells := [_cell(value) for value in values]):
+                yield line, cells
+    except csv.Error as error:
+        raise EarmarkError(f"{path.name} can't be read as a table: {error}") from error
 
 
 def _cell(value: object) -> str:
@@ -68,49 +106,36 @@ def _cell(value: object) -> str:
     return "" if value is None else str(value).strip().strip("\ufeff\u200b\x1a")
 
 
-def _readings(path: Path, text: str) -> Iterator[Iterable[Sequence[object]]]:
-    """Each way to see the file as a grid: every sheet, or every delimiter."""
-    if path.suffix.lower() == ".xlsx":
-        import openpyxl
-
-        for sheet in openpyxl.load_workbook(path, read_only=True, data_only=True):
-            yield sheet.iter_rows(values_only=True)
-    else:
-        for mark in DELIMITERS:
-            yield csv.reader(io.StringIO(text, newline=None), delimiter=mark, skipinitialspace=True)
+def is_comment(cells: list[str]) -> bool:
+    return cells[0].startswith("# ") or (cells[0].startswith("#") and not any(cells[1:]))
 
 
 def read_table(path: Path, find_header: Callable[[list[list[str]]], int | None]) -> Table | None:
-    """The table whose header `find_header` picks among the first rows; -1 says it has none."""
-    best: tuple[int, int, list[Row], Iterator[Row]] | None = None
-    text, encoding = ("", "utf-8") if path.suffix.lower() == ".xlsx" else _decoded(path)
-    try:
-        for grid in _readings(path, text):
-            cleaned = ((line, [_cell(value) for value in row]) for line, row in enumerate(grid, 1))
-            rows: Iterator[Row] = (row for row in cleaned if any(row[1]))
-            top = list(islice(rows, HEADER_SEARCH_ROWS))
-            at = find_header([cells for _, cells in top])
-            if at is not None and (best is None or len(top[max(at, 0)][1]) > best[0]):
-                best = (len(top[max(at, 0)][1]), at, top, rows)
-        if best is None:
-            return None
-        width, at, top, rows = best
-        header = top[at][1] if at >= 0 else [f"column {n + 1}" for n in range(width)]
-        body = [row for row in (*top[at + 1 :], *rows) if row[1] != header]
-    except (csv.Error, zipfile.BadZipFile, KeyError) as error:
-        raise EarmarkError(f"{path.name} can't be read as a table: {error}") from error
-    body = [row for row in body if not (row[1][0].startswith("# ") or _is_remark(row[1]))]
-    if long := [line for line, cells in body if any(cells[width:])]:
+    """The widest table whose header `find_header` picks among the first rows; -1 is no header."""
+    readings = []
+    for rows in grids(path):
+        top = list(islice(rows, HEADER_SEARCH_ROWS))
+        if (at := find_header([cells for _, cells in top])) is not None:
+            header = top[at][1] if at >= 0 else [f"column {n + 1}" for n in range(len(top[0][1]))]
+            readings.append((header, top[at + 1 :], rows))
+    if not readings:
+        return None
+    header, top, rows = max(readings, key=lambda reading: len(reading[0]))
+    body = [row for row in (*top, *rows) if row[1] != header and not is_comment(row[1])]
+    return table_of(path, header, body, has_header=True)
+
+
+def table_of(path: Path, header: list[str], rows: list[Row], *, has_header: bool = False) -> Table:
+    """A table of these rows, padded to the header's width."""
+    width = len(header)
+    if long := [line for line, cells in rows if any(cells[width:])]:
         raise EarmarkError(
             f"{path.name} has more cells than its header on line {format_list(long)}. "
             "Put quotes around a value that contains the separator."
         )
-    padded = [(line, (cells + [""] * width)[:width]) for line, cells in body]
-    return Table(path, header, padded, encoding)
-
-
-def _is_remark(cells: list[str]) -> bool:
-    return cells[0].startswith("#") and not any(cells[1:])
+    encoding = "utf-8" if path.suffix.lower() == ".xlsx" else _decoded(path.read_bytes())[1]
+    padded = [(line, (cells + [""] * width)[:width]) for line, cells in rows]
+    return Table(path, header, padded, encoding, has_header)
 
 
 def header_with(*names: str) -> Callable[[list[list[str]]], int | None]:
@@ -124,6 +149,35 @@ def header_with(*names: str) -> Callable[[list[list[str]]], int | None]:
     return find
 
 
+def whole_number(cell: str) -> str:
+    """1.0 and 1,0 as 1, which is how spreadsheets and pandas save a column with gaps."""
+    return re.sub(r"^(\d+)(?:[.,]0*)?(?:[eE]\+0+)?$", r"\1", cell)
+
+
+def yes_or_no(cell: str) -> bool | None:
+    word = whole_number(cell.casefold())
+    return word in YES if word in YES | NO else None
+
+
+def class_columns(table: Table, unused: Iterable[int]) -> list[int]:
+    """Those of the `unused` columns that hold only 0 and 1, if there are two or more."""
+    values = {at: {whole_number(cell.casefold()) for cell in set(table.cells(at))} for at in unused}
+    found = [at for at, cells in values.items() if any(cells) and cells <= TICKED | UNTICKED]
+    return found if len(found) > 1 else []
+
+
+def with_label_column(table: Table, columns: list[int]) -> Table:
+    """The table with its `class_columns` unnamed, and a last one that names each row's classes."""
+    named = [[table.header[at] for at in columns if yes_or_no(row[at])] for _, row in table.rows]
+    several = any(len(names) != 1 for names in named)
+    header = ["" if at in columns else name for at, name in enumerate(table.header)]
+    rows = [
+        (line, [*cells, labels.join(names) if several else names[0]])
+        for (line, cells), names in zip(table.rows, named, strict=True)
+    ]
+    return replace(table, header=[*header, "labels" if several else "label"], rows=rows)
+
+
 def write_table(
     path: Path,
     header: Sequence[str],
@@ -131,7 +185,7 @@ def write_table(
     *,
     for_spreadsheets: bool = False,
 ) -> None:
-    """Write a CSV. Excel shows accents rightly only after a byte-order mark."""
+    """Write a CSV. Excel shows accents correctly only after a byte-order mark."""
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([header, *rows])
     mark = "\ufeff" if for_spreadsheets and not text.getvalue().isascii() else ""

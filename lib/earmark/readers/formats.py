@@ -1,0 +1,246 @@
+"""What an annotation file is. Each format becomes a `Table` whose columns have known names."""
+
+import json
+import re
+from collections.abc import Callable
+from itertools import chain, islice, takewhile
+from pathlib import Path
+from typing import NamedTuple
+from urllib.parse import unquote
+
+from earmark.data.options import Columns
+from earmark.errors import EarmarkError
+from earmark.inference.listing import is_audio
+from earmark.inference.text import column_key
+from earmark.readers.tables import Row, Table, grids, is_comment, read_table, read_text, table_of
+
+type IsRecording = Callable[[str], bool]
+
+
+class Format(NamedTuple):
+    """The headers of a table's times, and of its label where that has an unusual name.
+
+    With neither `end` nor `length`, each row is a point. `doubt` is a question for the user.
+    """
+
+    name: str
+    start: str = "start"
+    end: str = "end"
+    label: str = ""
+    length: str = ""
+    doubt: str = ""
+
+
+RAVEN = Format("Raven table", "Begin Time (s)", "End Time (s)")
+AUDACITY = Format("Audacity track")
+# Formats that are known by their header. It also gives their units: see `unit_of`.
+FORMATS = (
+    RAVEN,
+    Format("ELAN export", "Begin Time - ss.msec", "End Time - ss.msec"),
+    Format("ELAN export", "Begin Time - hh:mm:ss.ms", "End Time - hh:mm:ss.ms"),
+    Format("ELAN export", "Begin Time - msec", "End Time - msec"),
+    Format("DCASE table", "onset", "offset", "event_label"),
+    Format("DAS table", "start_seconds", "stop_seconds", "name"),
+)
+# Formats with no header, by the shape of a row: r is a recording, n a number and x other text.
+HEADERLESS = (
+    (r"rnn[nx]?", "DCASE table", "fname,start,end,label"),
+    (r"rxnnx.{0,2}", "DCASE table", "fname,scene,start,end,label,source,id"),
+    (r"nn[nx]?", AUDACITY.name, "start,end,label"),
+    (r"nnn[nx]", "Sonic Visualiser layer", "start,value,duration,label"),
+    (r"nx?", "onset list", "start,label"),
+)
+SAMPLED_ROWS = 20
+FREQUENCY_ROW = "\\"  # starts a line of an Audacity track that is no label
+
+# Any other table's times are found by these names.
+START, END = "start|begin|onset|from|tmin|xmin|mint", "end|offset|stop|finish|to|tmax|xmax|maxt"
+LENGTH = "duration|length|dur|delta"
+SAMPLES = 0.0  # a unit that depends on the recording
+UNITS = dict.fromkeys(("hhmmssms", "ssmsec", "hhmmss", "mmss", "sec", "secs", "second"), 1.0)
+UNITS |= dict.fromkeys(("sample", "samples"), SAMPLES) | {"min": 60.0, "minutes": 60.0}
+UNITS |= dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 0.001)
+UNITS |= dict.fromkeys(("seconds", "s", ""), 1.0)
+NUMBER = r"\d+\.?\d*(?:e[+-]?\d{1,2})?|\.\d+"
+
+
+def read_format(
+    path: Path, named: Columns, is_recording: IsRecording
+) -> tuple[Table, Format] | None:
+    """The annotations in this file as a table, with its format. None if it holds something else."""
+
+    def find_header(rows: list[list[str]]) -> int | None:
+        forms = {at: form for at, row in enumerate(rows) if (form := _format_of(row, named))}
+        return min(forms, key=lambda at: not (forms[at].end or forms[at].length), default=None)
+
+    if path.suffix.lower() == ".textgrid":
+        return _read_textgrid(path, named.label), Format("TextGrid")
+    if path.suffix.lower() == ".json":
+        table = _read_label_studio(path, is_recording)
+        return (table, Format("Label Studio export")) if table else None
+    if (table := read_table(path, find_header)) and (form := _format_of(table.header, named)):
+        return table, form
+    return _read_headerless(path, named, is_recording)
+
+
+def _format_of(header: list[str], named: Columns) -> Format | None:
+    """A known format, or else the columns that the user or their own names give."""
+    keys = {column_key(cell): cell for cell in reversed(header) if cell}
+
+    def find(names: str, chosen: str | None = None) -> str:
+        if chosen is not None and column_key(chosen) in {*keys, ""}:
+            return keys.get(column_key(chosen), "")
+        form = rf"(?:event|time|t)?(?:{names})(?:time)?(?:in)?(?:{'|'.join(UNITS)})"
+        return next((cell for cell in header if re.fullmatch(form, column_key(cell))), "")
+
+    if len(keys) < 2:
+        return None
+    for form in FORMATS:
+        if keys.keys() >= {column_key(name) for name in (form.start, form.end, form.label) if name}:
+            chosen = {column_key(name) for name in (named.start, named.end) if name} & keys.keys()
+            if chosen <= {column_key(form.start), column_key(form.end)}:
+                return form
+    start, end, length = find(START, named.start or None), find(END, named.end), find(LENGTH)
+    if start and end:
+        return Format("table", start, end)
+    start = start or find("offset|time|timestamp")  # beside only a length, an offset is the start
+    is_data = not length and any(seconds(cell) is not None for cell in header)  # 1.5 2.5 start
+    return Format("table", start, "", length=length) if start and not is_data else None
+
+
+def unit_of(header: str) -> float:
+    """The seconds in one unit of this column, or SAMPLES. ELAN's "ss.msec" is seconds."""
+    if re.search(r"(?i)\bss\.ms(ec)?\b", header):
+        return 1.0
+    last_word = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", f"s {header}")[-1].lower()
+    joined = re.search(rf"(?:{START}|{END}|{LENGTH}|time)({'|'.join(UNITS)})$", column_key(header))
+    return UNITS.get(joined[1] if joined else last_word, 1.0)
+
+
+def seconds(cell: str, unit: float = 1.0) -> float | None:
+    """12.5, 12,5, 0:12.5 or 00:00:12.5 as a number. None for anything else."""
+    text = re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", cell.strip().casefold())
+    if "," in text and "." in text:  # the first of them is between thousands
+        text = re.sub(rf"[{min(',.', key=text.rindex)}](?=\d{{3}})", "", text)
+    text = text.replace(",", ".")
+    if plain := re.fullmatch(rf"\+?(-?(?:{NUMBER}))\s*(s|sec)?", text):
+        return float(plain[1]) * (1.0 if plain[2] else unit)
+    if clock := re.fullmatch(r"(?:(\d+):(?=[0-5]?\d:))?(\d+):([0-5]?\d(?:\.\d+)?)", text):
+        return 3600 * int(clock[1] or 0) + 60 * int(clock[2]) + float(clock[3])
+    return None
+
+
+def _read_headerless(
+    path: Path, named: Columns, is_recording: IsRecording
+) -> tuple[Table, Format] | None:
+    """The format that most of the first rows fit. A blank .txt is a track with no labels."""
+
+    def shape(cells: list[str]) -> str:
+        kinds = ("n" if seconds(c) is not None else "r" if is_recording(c) else "x" for c in cells)
+        letters = "".join(kinds)[: max(at + 1 for at, cell in enumerate(cells) if cell)]
+        return letters[0] + letters[1:].replace("r", "x")
+
+    readings = []
+    for grid in (*grids(path), _between_spaces(path)):
+        rows = (row for row in grid if row[1][0] != FREQUENCY_ROW and not is_comment(row[1]))
+        top = list(islice(rows, SAMPLED_ROWS))
+        shapes = [letters for _, cells in top if (letters := shape(cells)) != "r"]  # r: no events
+        timed = [letters for letters in shapes if re.fullmatch(".*nn.*|nx?", letters)]
+        if timed and 2 * len(timed) >= len(shapes) and shapes != ["n"]:
+            readings.append((max(timed, key=len), shapes[0], chain(top, rows)))
+    if not readings:
+        has_no_words = re.fullmatch(r"(?:#.*+|[\s,;\ufeff\x1a])++", read_text(path))
+        is_blank = path.suffix.lower() == ".txt" and (has_no_words or not path.stat().st_size)
+        return (table_of(path, ["start", "end", "label"], []), AUDACITY) if is_blank else None
+    usual, first, body = max(readings, key=lambda reading: len(reading[0]))
+    given = [name.strip() for name in (named.header or "").split(",")]
+    if "nn" in first and len(given) >= len(usual):
+        if form := _format_of(given, named):
+            return table_of(path, given, list(body)), form
+        raise EarmarkError(f"data.columns.header={named.header} has no column named start.")
+    for pattern, name, header in HEADERLESS:
+        if re.fullmatch(pattern, usual) and (first[0] == usual[0] or name == AUDACITY.name):
+            return _without_doubt(table_of(path, header.split(","), list(body)), name)
+    unknown = Format("table", doubt=_ask_for_header(path))
+    return (table_of(path, ["start", "end"], []), unknown) if "nn" in first else None
+
+
+def _between_spaces(path: Path) -> list[Row]:
+    """Rows such as `1.5 2.5 dog bark`. Whole numbers are not seconds here: TIMIT counts samples."""
+    rows = []
+    for line, words in enumerate(map(str.split, read_text(path).split("\n")), 1):
+        cells = list(takewhile(lambda word: is_audio(word) or seconds(word) is not None, words))
+        if words:
+            rows.append((line, [*cells, " ".join(words[len(cells) :])]))
+    has_decimals = any(re.search(r"\d[.,:]\d", "\t".join(cells[:-1])) for _, cells in rows)
+    return rows if has_decimals else []
+
+
+def _without_doubt(table: Table, name: str) -> tuple[Table, Format]:
+    """Asks about a table whose second column may be an end, or may be a height on the screen."""
+    form = (_format_of(table.header, Columns()) or AUDACITY)._replace(name=name)
+    first, second, third = ([seconds(c) or 0 for c in table.cells(at)] for at in (0, 1, -1))
+    is_height = len(set(second)) == 1 < len(set(first))
+    if "value" in table.header:
+        is_height |= any(b < a for a, b in zip(first, second, strict=True))
+        is_height |= any(a % 1 for a in first) and not any(b % 1 for b in second)
+        doubtful = not is_height
+    else:
+        doubtful = name == AUDACITY.name and table.path.suffix.lower() == ".csv"
+        doubtful &= is_height or any(number % 1 for number in third)
+    return table, form._replace(doubt=_ask_for_header(table.path) if doubtful else "")
+
+
+def _ask_for_header(path: Path) -> str:
+    return (
+        f"{path.name} has no header, and its columns could be read in several ways. Add a header, "
+        "or name them in order: --set data.columns.header=start,end,duration,label "
+        "(for Sonic Visualiser, start,value,duration,label)"
+    )
+
+
+def _read_textgrid(path: Path, tier_name: str | None) -> Table:
+    """Praat's intervals and points that have text, from every tier or the one that is named."""
+    from praatio.utilities import errors, textgrid_io
+
+    try:
+        tiers = textgrid_io.parseTextgridStr(read_text(path))["tiers"]
+    except (errors.PraatioException, ValueError, IndexError) as error:
+        raise EarmarkError(f"{path.name} can't be read as a TextGrid: {error}") from error
+    tiers = [tier for tier in tiers if tier["name"] == tier_name] or tiers
+    rows = [[str(e[0]), str(e[-2]), e[-1]] for tier in tiers for e in tier["entries"]]
+    return Table(
+        path,
+        ["start", "end", "label"],
+        list(enumerate(rows, 1)),
+        has_header=False,
+        row_name="entry",
+    )
+
+
+def _read_label_studio(path: Path, is_recording: IsRecording) -> Table | None:
+    """A row for each labelled region. A task that was submitted with none has no events."""
+    if b'"annotations"' not in path.read_bytes().replace(b"\0", b""):  # in UTF-16 too
+        return None
+    rows: list[Row] = []
+    try:
+        for number, task in enumerate(json.loads(read_text(path)), 1):
+            name = next(filter(is_audio, map(_without_query, task["data"].values())))
+            if not is_recording(name):
+                name = re.sub(r"^.*/upload/(\d+/)?[0-9a-f]{8}-", "", name)
+            for work in (work for work in task["annotations"] if not work.get("was_cancelled")):
+                rows.append((number, [name, "", "", ""]))
+                for value in (result.get("value", {}) for result in work["result"]):
+                    times = [str(value.get(edge, "")) for edge in ("start", "end")]
+                    rows += [(number, [name, *times, text]) for text in value.get("labels", [])]
+    except json.JSONDecodeError as error:
+        raise EarmarkError(f"{path.name} can't be read as JSON: {error}") from error
+    except KeyError, TypeError, AttributeError, StopIteration:
+        return None  # some other JSON
+    table = Table(path, ["fname", "start", "end", "label"], rows, has_header=False, row_name="task")
+    return table if any(table.cells(1)) else None
+
+
+def _without_query(link: object) -> str:
+    """The file in /data/local-files/?d=a.wav, or in a signed link such as https://…/a.wav?key=1."""
+    return unquote(str(link).rpartition("?d=")[2].partition("?")[0])
