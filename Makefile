@@ -38,7 +38,8 @@ gpu-onnx: NEW := onnxruntime-gpu[cuda,cudnn]
 gpu-tensorflow gpu-onnx: $(INSTALLED)
 	printf '%s\n' $(OLD) >> $(REPLACED)
 	$(UV) pip uninstall --quiet --python $(BIN)/python $(OLD)
-	$(INSTALL) -e . '$(NEW)'
+	echo '$(NEW)' > .venv/gpu.txt  # as an override too, or pyproject.toml's would drop the extra
+	$(INSTALL) -e . -r .venv/gpu.txt --overrides .venv/gpu.txt
 
 $(DEVELOPING): $(INSTALLED)
 	$(INSTALL) -e '.[dev]'

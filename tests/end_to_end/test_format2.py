@@ -35,7 +35,7 @@ def test_its_graphs_and_their_blend_predict_as_stored_and_stay_as_they_were(work
         assert_as_stored(scores, out / f"members/{name}-16000/test.csv")
     exported = em.load(work / "exported").predict(audio, closed_set=True)
     assert_as_stored(exported, out / "members/cnn-16000/test.csv")
-    assert "forest-16000" in earmark("compare", out, out)
+    assert "The parameters are the same" in earmark("compare", out, out)
     assert contents(work) == before
 
 

@@ -29,7 +29,9 @@ def swapped(target, folder):
     """What the Makefile's `target` leaves installed."""
     rules = re.findall(rf"(?m)^{target}: (OLD|NEW) := (.*)$", (ROOT / "Makefile").read_text())
     (folder / "replaced.txt").write_text(dict(rules)["OLD"].replace(" ", "\n"))
-    return resolved(".", dict(rules)["NEW"], options=["--excludes", folder / "replaced.txt"])
+    (folder / "gpu.txt").write_text(dict(rules)["NEW"])
+    options = ["--excludes", folder / "replaced.txt", "--overrides", folder / "gpu.txt"]
+    return resolved(".", dict(rules)["NEW"], options=options)
 
 
 def cuda_of(packages):
@@ -59,7 +61,7 @@ def test_onnx_runtimes_install_replaces_the_cpu_build(tmp_path):
 def test_an_exports_requirements_have_wheels(python):
     lines = (ROOT / "requirements.txt").read_text().splitlines()
     wanted = [line for line in lines if line.partition(">")[0] in PACKAGES]
-    options = ["--python-version", python, "--only-binary", ":all:", "--no-config"]
+    options = ["--python-version", python, "--only-binary", ":all:"]
     assert set(PACKAGES) <= resolved(*wanted, options=options)
 
 

@@ -18,7 +18,9 @@ GRAPH = """<ir_version: 10, opset_import: ["": {opset}, "ai.onnx.ml": 3]>
 forest (float[windows, width] features) => (float[windows, classes] scores) {{
     half = Cast<to = 10>(features)
     rounded = Cast<to = 1>(half)
-    scores = ai.onnx.ml.TreeEnsembleRegressor(rounded)
+    votes = ai.onnx.ml.TreeEnsembleRegressor<n_targets = {classes}>(rounded)
+    floor = Constant<value_float = {floor:e}>()
+    scores = Add(votes, floor)
 }}"""
 
 
@@ -49,7 +51,9 @@ class SklearnStage:
         attributes: dict[str, Any] = defaultdict(list)
         for number, tree in enumerate(estimator.tree_ for estimator in trees):
             is_leaf = tree.children_left < 0
-            leaves, targets = np.nonzero(tree.value[:, :, 0] * is_leaf[:, None])
+            listed = tree.value[:, :, 0] != 0
+            listed[:, 0] = True  # ONNX Runtime misreads a leaf that lists nothing
+            leaves, targets = np.nonzero(listed & is_leaf[:, None])
             columns = {
                 "nodes_treeids": np.full(tree.node_count, number),
                 "nodes_nodeids": np.arange(tree.node_count),
@@ -65,7 +69,8 @@ class SklearnStage:
             }
             for name, values in columns.items():
                 attributes[name] += values.tolist()
-        attributes |= {"n_targets": classes, "base_values": [FLOOR / classes] * classes}
-        model = onnx.parser.parse_model(GRAPH.format(opset=opset))
-        model.graph.node[-1].attribute.extend(helper.make_attribute(*a) for a in attributes.items())
+        text = GRAPH.format(opset=opset, classes=classes, floor=FLOOR / classes)
+        model = onnx.parser.parse_model(text)
+        (node,) = (node for node in model.graph.node if node.domain)
+        node.attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())
         return model
