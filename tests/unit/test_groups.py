@@ -1,16 +1,16 @@
 """Groups that are given, found, or shared with a pretraining corpus."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import clips, read, tone, write_rows
 
-from earmark.data import group_search, groups, summary
+from earmark.data import group_search, summary
 from earmark.data.dataset import Dataset
 from earmark.data.folds import assign_folds
-from earmark.data.group_candidates import candidates
 from earmark.errors import EarmarkError
 from earmark.evaluation.truth import Truth
 from earmark.readers.demo import write_wav
@@ -94,7 +94,7 @@ def test_a_take_a_serial_number_and_the_label_are_no_groups(tmp_path, monkeypatc
     spoken(tmp_path / "takes", "{word}/{word}_{n}_take{take}.wav")
     assert read(tmp_path / "takes").train["source"].is_unique
     spoken(tmp_path / "serial", "{word}/{word}_{n}.wav")
-    monkeypatch.setattr(groups, "timbres", None)  # with no candidate, nothing is measured
+    monkeypatch.setattr(group_search, "timbres", None)  # with no candidate, nothing is measured
     dataset = read(tmp_path / "serial")
     assert dataset.train["source"].is_unique and not summary.remarks(dataset)
 
@@ -109,23 +109,23 @@ def test_values_that_mean_nothing_are_never_taken_for_groups(seed):
     found = group_search.find_leaks(
         values, classes, np.arange(count), lambda rows: features[rows], 5
     )
-    assert found == group_search.Leaks()
+    assert found == ([], [])
 
 
 def test_pieces_are_found_in_a_sample_of_a_large_set():
     random, measured = np.random.default_rng(0), []
     recording = np.arange(20_000) // 4
     paths = [f"rec{r}_{n % 4}.wav" for n, r in enumerate(recording)]
-    table = pd.DataFrame({"path": paths, "label": (recording % 200).astype(str)})
+    table = pd.DataFrame({"path": paths, "label": (recording % 200).astype(str), "seconds": 1})
     features = random.normal(size=(5000, 30))[recording] + random.normal(size=(20_000, 30)) / 2
 
     def timbres(rows):
         measured.extend(rows)
         return features[rows]
 
-    possible = candidates(table, pd.DataFrame())
-    found = group_search.find_leaks(possible, recording % 200, np.arange(20_000), timbres, 5)
-    assert [likeness.name for likeness in found.grouping] == ["part 1 of the file name"]
+    _, possible = group_search.candidates(SimpleNamespace(extras={}, classes=[]), table)
+    found, _ = group_search.find_leaks(possible, recording % 200, np.arange(20_000), timbres, 5)
+    assert [likeness.name for likeness in found] == ["part 1 of the file name"]
     assert len(measured) <= group_search.SAMPLE
 
 

@@ -1,7 +1,7 @@
 """The clip table, with what is known about the data as a whole."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -9,13 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from earmark.data import labels
+from earmark.data import labels, spectra
+from earmark.data import summary as describe
 from earmark.data.clips import Clips
-from earmark.data.out_folder import set_aside
+from earmark.data.out_folder import keep_edits
 from earmark.errors import EarmarkError
 from earmark.inference.listing import EXPERIMENT_MARKER
+from earmark.inference.text import escape_formula
 from earmark.system import written
-from earmark.system.files import digest, read_json, write_json, write_text
+from earmark.system.files import digest, read_json, write_json
 
 FORMAT = 3
 COLUMNS = {
@@ -58,6 +60,10 @@ def is_clip_table(path: Path) -> bool:
     return header == list(COLUMNS)[: max(len(header), len(COLUMNS) - len(LATER_COLUMNS))]
 
 
+def _as_csv(table: pd.DataFrame) -> bytes:
+    return table.to_csv(index=False, lineterminator="\n").encode()
+
+
 def _read_csv(path: Path, columns: dict[str, Any]) -> pd.DataFrame:
     blank = {name: [""] for name in ("fold", "start", "end")}
     return pd.read_csv(path, dtype=columns, keep_default_na=False, na_values=blank)
@@ -65,22 +71,25 @@ def _read_csv(path: Path, columns: dict[str, Any]) -> pd.DataFrame:
 
 @dataclass(frozen=True)
 class Dataset:
-    """`left_out` gives the problem of each training file that is not in `clips`.
+    """The clip table of an experiment, with its classes, folds and annotations.
 
-    A clip's `group` is its value under `grouped_by`, such as a speaker. Its `source` numbers what
-    stays in one fold: groups, joined where they hold identical audio. `extras` has the tables'
-    unused columns by `path`, and is not saved.
-
-    A clip with a `start` and `end` is that part of the recording that `path` and `audio_id` name.
-    `secondary` are those of its labels that are not its subject. With `scored` as 0, it is for
-    training only.
-
-    `events` is None for clip data. Otherwise each clip is a recording, and `annotated` says what
-    is known of it: "events" (time between its events is background), "clip" (only its labels) or
-    "reviewed" (only its spans in `events`, where `present` is 0 for a label that is not there).
-
-    `submission_rows` are the sample submission's row ids, where each is a window of
-    `submission_window` seconds. `unlabelled` are paths under `root` that were not decoded.
+    Attributes:
+        clips: A row for each clip, as in `clips.csv`. `train` and `test` are its two parts,
+            indexed by `fname`. `group` is a clip's value under `grouped_by`, such as a speaker.
+            `source` numbers the groups, joined where they hold identical audio. A clip with a
+            `start` and `end` is that part of the file at `path`. With `scored` as 0, it is for
+            training only.
+        classes: The class names, in the order of the targets' columns.
+        events: None for clip data. Otherwise each clip is a recording, and this table has their
+            `fname`, `start`, `end` (in seconds), `label` and `present`: 1 for an event, 0 for a
+            rejected detection, and -1 for a span in which the label is unknown.
+        left_out: The problem of each training file that is not in `clips`.
+        extras: The tables' unused columns, by `path`. It is not saved.
+        group_rules: How groups are read from paths, as in `group_rules.py`.
+        submission_cells: The start of the sample submission's second column. Experiments of
+            formats 1 and 2 have None.
+        submission_rows: Its row ids, where each is a window of `submission_window` seconds.
+        unlabelled: Paths under `root` that have not been decoded.
     """
 
     clips: pd.DataFrame
@@ -95,12 +104,18 @@ class Dataset:
     level: str = "peak"  # how clips are scaled; format 1 had only this way
     metric: str = ""  # the recipe's choice; empty for the one that suits the data
     grouped_by: str = ""
+    group_rules: list[list[Any]] = field(default_factory=list)
     extras: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
     events: pd.DataFrame | None = field(default=None, repr=False)
     submission_rows: list[str] = field(default_factory=list, repr=False)
     submission_window: float = 0.0
     submission_cells: list[str] | None = field(default=None, repr=False)
     unlabelled: list[str] = field(default_factory=list, repr=False)
+
+    summary, cautions, remarks = describe.summary, describe.cautions, describe.remarks
+    formats, problem_files = describe.formats, describe.problem_files
+    duplicates, examples = describe.duplicates, describe.examples
+    class_spectra = spectra.class_spectra
 
     def __post_init__(self) -> None:
         if lacking := {k: v for k, v in LATER_COLUMNS.items() if k not in self.clips}:
@@ -153,7 +168,7 @@ class Dataset:
 
     @cached_property
     def _untaught(self) -> np.ndarray:
-        """(clips, classes): the labels that occur only in the sources of the clip's own fold."""
+        """(clips, classes): the labels that occur only in the groups of the clip's own fold."""
         result, sources = self.targets(self.train["label"]) > 0, self.train["source"]
         held_out = [(self.train["fold"] == fold).to_numpy(bool) for fold in self.folds]
         taught = [result[~sources.isin(sources[rows]).to_numpy()].any(axis=0) for rows in held_out]
@@ -161,11 +176,16 @@ class Dataset:
             result[rows] &= ~classes
         return result
 
+    def noting(self, *notes: str) -> Dataset:
+        """The data set with more sentences for `cautions` to show."""
+        return replace(self, notes=[*self.notes, *notes])
+
     def column(self, header: str) -> pd.Series:
         """An unused column of the tables, as identifiers for the rows of `clips`."""
         return self.clips["path"].map(self.extras[header]).fillna("")
 
     def targets(self, cells: pd.Series) -> np.ndarray:
+        """(clips, classes) of 0 and 1, from cells of the `label` column."""
         return labels.to_targets(cells.tolist(), self.classes, multilabel=self.multilabel)
 
     def split(self, rows: pd.DataFrame, rate: int) -> Clips:
@@ -188,7 +208,11 @@ class Dataset:
         )
 
     def write_clips(self, path: Path) -> None:
-        write_text(path, self.clips.to_csv(index=False, lineterminator="\n"))
+        """Write the clip table for a spreadsheet. Only a file that Earmark wrote is replaced."""
+        table = self.clips.copy()
+        for name in table.select_dtypes("str"):
+            table[name] = table[name].map(escape_formula)
+        written.write(path, _as_csv(table))
 
     def save(self, out: Path) -> list[str]:
         """Write the tables into `out`. Gives a sentence on each edited one that was moved aside."""
@@ -199,14 +223,10 @@ class Dataset:
         write_json(out / EXPERIMENT_MARKER, {"format": FORMAT} | facts | derived)
         kept = []
         for name, table in {"clips.csv": self.clips, ANNOTATIONS: self.events}.items():
-            if table is None:
-                continue
-            path, content = out / name, table.to_csv(index=False, lineterminator="\n").encode()
-            if path.is_file() and path.read_bytes() == content:
-                continue
-            if not written.is_replaceable(path):
-                kept.append(f"{name} may hold your changes. It is kept as {set_aside(out, path)}.")
-            written.write(path, content)
+            path = out / name
+            if table is not None and not (path.is_file() and path.read_bytes() == _as_csv(table)):
+                kept += keep_edits(out, [path])
+                written.write(path, _as_csv(table))
         return kept
 
     @classmethod

@@ -1,26 +1,179 @@
-"""Finding groups that nobody named: clips that share a value and sound alike beyond their class.
+"""Choosing what to group the training clips by: a column that names groups, or else a search.
 
-With each class's mean taken from the timbres, a clip's nearest neighbour shares a speaker or a
-recording with it far more often than another clip of that neighbour's class would.
+The search tries each rule of `group_rules`, and asks whether clips that share its value sound
+alike. With each class's mean taken from the timbres, a clip's nearest neighbour shares a speaker or
+a recording with it far more often than another clip of that neighbour's class would.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
+from earmark.data.dataset import Dataset
 from earmark.data.folds import group_numbers, linked
-from earmark.data.group_candidates import divides_classes
+from earmark.data.group_rules import Rule, RuleReader
+from earmark.data.groups import number_groups, with_group_names
+from earmark.data.options import GROUP_COLUMNS, DataOptions
+from earmark.data.timbre import timbres
+from earmark.errors import format_list
+from earmark.inference.text import column_key
 
+NO_GROUPS = "--set data.columns.group=''"
+TIMBRE_RATE = 16000
+MOST_CANDIDATES = 40
+LEAST_SHARED = 0.1  # of clips, that must share their value with another
+MOST_DOMINANT = 0.7  # of clips, that may have their class's commonest value
 SAMPLE = 480  # clips whose timbre is measured, shared among the candidates
 LEAST_SAMPLE = 60  # for each candidate, however many there are
 SAMPLED_CLASSES = 12
 SAMPLED_PER_GROUP = 8
 FALSE_ALARMS = 0.005  # a bound on the chance of finding a group where there is none
 LEAST_EFFECT = 0.2  # of the way from chance to always
-LEAST_EFFECT_WITH_FEW = 0.5  # where there are fewer groups than folds
+STRONG_EFFECT = 0.5  # needed with fewer groups than folds, or where one group has most clips
 LEAST_GROUPS = 3
+
+
+def with_groups(dataset: Dataset, options: DataOptions, folds: int) -> tuple[Dataset, int]:
+    """The data set with `group` and `source` filled in, and how many folds its groups allow."""
+    if options.columns.group is None and dataset.grouped_by != "data.pattern":
+        dataset = _with_usable_column(dataset)
+        groups = dataset.train["group"]
+        if not groups[groups != ""].duplicated().any():
+            dataset = _with_found_groups(dataset, folds)
+            if dataset.group_rules:
+                folds = min(folds, len(set(number_groups(dataset.train))))
+    clips = with_group_names(dataset, dataset.clips).assign(source=0)
+    for _, part in clips.groupby("split"):
+        clips.loc[part.index, "source"] = number_groups(part)
+    return replace(dataset, clips=clips), folds
+
+
+def _regrouped(dataset: Dataset, name: str, values: pd.Series | str) -> Dataset:
+    """The column that the data was grouped by until now joins the unused ones."""
+    extras = dataset.extras.copy()
+    if dataset.grouped_by:
+        extras[dataset.grouped_by] = dataset.clips.groupby("path")["group"].first()
+    clips = dataset.clips.assign(group=values).fillna({"group": ""})
+    return replace(dataset, clips=clips, grouped_by=name, extras=extras.fillna(""))
+
+
+def _with_usable_column(dataset: Dataset) -> Dataset:
+    """Grouped by the first column with a group's name that can tell folds apart, if any."""
+    headers = {column_key(header): header for header in dataset.extras}
+    columns = {dataset.grouped_by: dataset.clips["group"]} if dataset.grouped_by else {}
+    for header in filter(None, (headers.get(column_key(name)) for name in GROUP_COLUMNS)):
+        columns[header] = dataset.column(header)
+    unshared = []  # these join no clips here, but may match a pretraining corpus's
+    for header, values in columns.items():
+        groups = group_numbers(values[dataset.clips["split"] == "train"])
+        count = len(set(groups))
+        spread = pd.Series(groups).groupby(dataset.train["label"].to_numpy()).nunique()
+        vague = column_key(header) in ("group", "groupid")
+        if count == 1:
+            dataset = dataset.noting(
+                f"All clips have the same {header}, so the scores may not hold for another."
+            )
+        elif vague and count <= len(spread) and (spread == 1).mean() > 0.5:
+            dataset = dataset.noting(
+                f"The column {header} ({_examples(values)}) sorts whole classes into kinds, so "
+                "the folds ignore it. If it does name recordings or speakers, use "
+                f"--set data.columns.group={header}"
+            )
+        elif count < len(groups):
+            return _regrouped(dataset, header, values)
+        elif (values != "").any():
+            unshared.append((header, values))
+    return _regrouped(dataset, *next(iter(unshared), ("", "")))
+
+
+def _with_found_groups(dataset: Dataset, folds: int) -> Dataset:
+    clips = dataset.clips
+    train = clips[(clips["split"] == "train") & clips["start"].isna()]  # a cut's group is its file
+    rules, values = candidates(dataset, train)
+    if not rules:
+        return dataset
+    audible = train[train["problem"] != "silent"]
+    audio = replace(dataset, level="robust").split(audible, TIMBRE_RATE)
+    grouping, too_coarse = find_leaks(
+        {name: own[audible.index] for name, own in values.items()},
+        pd.factorize(audible["label"])[0],
+        number_groups(audible),
+        lambda rows: timbres(audio[rows]),
+        folds,
+    )
+
+    def describe(found: Likeness) -> str:
+        what = f"their {found.name}" if rules[found.name][0] in ("column", "folder") else found.name
+        return (
+            f"Clips that share {what} ({_examples(values[found.name])}) sound alike: "
+            f"{found.same:.0%} of nearest neighbours share it, against {found.chance:.0%} by chance."
+        )
+
+    if too_coarse:
+        dataset = dataset.noting(
+            f"{describe(too_coarse[0])} That gives too few groups to make folds of, so the scores "
+            "may not hold for recordings from elsewhere."
+        )
+    if not grouping:
+        return dataset
+    names, said = [found.name for found in grouping], " ".join(map(describe, grouping))
+    groups = values[names[0]]
+    if len(names) > 1:  # linked groups take the first value among them
+        numbers = linked(*(values[name] for name in names))
+        numbered = pd.Series(np.char.mod("group %d", numbers), groups.index)
+        groups = groups.where(groups != "", numbered).groupby(numbers).transform("first")
+    if (train["fold"].groupby(groups[groups != ""]).nunique() > 1).any():
+        return dataset.noting(
+            f"{said} The given folds split these groups and are kept, so the scores may be too "
+            "high. For folds that keep each group together, use --set data.columns.fold=''"
+        )
+    dataset = replace(dataset, group_rules=[rules[name] for name in names])
+    return _regrouped(dataset, " and ".join(names), groups).noting(
+        f"{said} So each such group stays in one fold. To turn that off, use {NO_GROUPS}"
+    )
+
+
+def _examples(values: pd.Series) -> str:
+    return format_list(sorted(set(values) - {""}), 3)
+
+
+def candidates(
+    dataset: Dataset, clips: pd.DataFrame
+) -> tuple[dict[str, Rule], dict[str, pd.Series]]:
+    """The rules that give different groupings of these clips, and their values, by description.
+
+    A value that never repeats, such as a serial number, is no candidate. Neither is one that
+    follows the label.
+    """
+    reader, classes = RuleReader(dataset, clips), pd.factorize(clips["label"])[0]
+    rules, values, seen = dict[str, Rule](), dict[str, pd.Series](), set[bytes]()
+    for name, rule in reader.candidates() if len(clips) else ():
+        groups = group_numbers(own := reader.read(rule))
+        if (np.bincount(groups)[groups] > 1).mean() < LEAST_SHARED or groups.tobytes() in seen:
+            continue
+        seen.add(groups.tobytes())
+        if len(rules) < MOST_CANDIDATES and not _follows_label(groups, classes):
+            rules[name], values[name] = rule, own
+    return rules, values
+
+
+def _is_lopsided(groups: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether most clips are in their class's largest group, not counting one of each class."""
+    largest = pd.Series(groups).groupby(classes).value_counts().groupby(level=0).max()
+    return bool((largest - 1).sum() >= MOST_DOMINANT * (len(classes) - len(largest)))
+
+
+def _follows_label(groups: np.ndarray, classes: np.ndarray) -> bool:
+    """Whether the groups are little more than the classes, or kinds of them.
+
+    One long recording among short ones is lopsided too, but leaves many groups beside the largest.
+    """
+    sizes = pd.Series(groups, name="group").groupby(classes).value_counts()
+    largest = {group for _, group in sizes.groupby(level=0).idxmax()}
+    others = set(np.flatnonzero(np.bincount(groups) > 1)) - largest
+    return _is_lopsided(groups, classes) and len(others) < max(len(largest), LEAST_GROUPS - 1)
 
 
 @dataclass(frozen=True)
@@ -45,54 +198,45 @@ class Likeness:
         return self.pairs * sum(p * float(np.log(p / q)) for p, q in sides if p > 0)
 
 
-@dataclass
-class Leaks:
-    """`grouping` are the candidates to group by. `others` sound alike too, but leave too few
-    groups to make folds of."""
-
-    grouping: list[Likeness] = field(default_factory=list)
-    others: list[Likeness] = field(default_factory=list)
-
-
 def find_leaks(
     candidates: dict[str, pd.Series],
     classes: np.ndarray,
     copies: np.ndarray,
     timbres: Callable[[np.ndarray], np.ndarray],
     folds: int,
-) -> Leaks:
-    """`classes` and `copies` number each clip's label and audio; `timbres` describes given rows.
+) -> tuple[list[Likeness], list[Likeness]]:
+    """The candidates to group by, and those that sound alike too but give too few groups.
 
+    `classes` and `copies` number each clip's label and audio, and `timbres` describes given rows.
     The clearest candidate is taken first. The rest are then tested on neighbours outside its
     groups, so that recordings are joined into their speakers, where that leaves enough groups.
     """
     numbers = {name: group_numbers(values) for name, values in candidates.items()}
     rows = _sample(list(numbers.values()), classes)
-    leaks, groups = Leaks(), copies
+    grouping, too_coarse, groups = list[Likeness](), list[Likeness](), copies
     if len(rows) < 2 * LEAST_GROUPS:
-        return leaks
+        return [], []
     similarity = _similarity(timbres(rows), classes[rows])
     needed = np.log(len(numbers) / FALSE_ALARMS)
-    while numbers:
-        tested = [
-            likeness(name, values[rows], classes[rows], groups[rows], similarity)
-            for name, values in numbers.items()
-        ]
-        clear = [t for t in tested if t.evidence >= needed and t.effect >= LEAST_EFFECT]
+    while True:
+        clear = []
+        for name, values in numbers.items():
+            found = likeness(name, values[rows], classes[rows], groups[rows], similarity)
+            effect = STRONG_EFFECT if _is_lopsided(values, classes) else LEAST_EFFECT
+            if found.evidence >= needed and found.effect >= effect:
+                clear.append(found)
         if not clear:
-            break
-        best = max(clear, key=lambda t: t.evidence)
+            return grouping, too_coarse
+        best = max(clear, key=lambda found: found.evidence)
         values = numbers.pop(best.name)
         joined = linked(groups + 1, values + 1)
         covers_the_rest = np.array_equal(joined, linked(copies + 1, values + 1))
-        few_will_do = covers_the_rest and best.effect >= LEAST_EFFECT_WITH_FEW
+        few_will_do = covers_the_rest and best.effect >= STRONG_EFFECT
         least = LEAST_GROUPS if few_will_do else max(folds, LEAST_GROUPS)
-        if joined.max() + 1 >= least and divides_classes(joined, classes):
-            leaks.grouping = [best] if covers_the_rest else [*leaks.grouping, best]
-            groups = joined
+        if joined.max() + 1 >= least and not _follows_label(joined, classes):
+            grouping, groups = [best] if covers_the_rest else [*grouping, best], joined
         else:
-            leaks.others.append(best)
-    return leaks
+            too_coarse.append(best)
 
 
 def likeness(

@@ -1,143 +1,127 @@
-"""Which clips must stay in one fold: a given group, a group that was found, or identical audio."""
+"""Which recordings belong together, such as one speaker's clips or one recording's pieces.
 
-from dataclasses import replace
+`groups_of` names the group of any recording: training, test, unlabelled or reviewed.
+`relatives` gives the training clips that a recording must be held out with.
+"""
+
+import posixpath
+import re
+from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
 
 from earmark.data.dataset import Dataset
-from earmark.data.folds import group_numbers, linked
-from earmark.data.group_candidates import candidates, known
-from earmark.data.group_search import Leaks, Likeness, find_leaks
-from earmark.data.options import GROUP_COLUMNS, DataOptions
-from earmark.data.timbre import timbres
-from earmark.errors import format_list
-from earmark.inference.text import column_key
+from earmark.data.folds import linked
+from earmark.data.group_rules import FIELDS, RuleReader
+from earmark.inference.names import stem
 
-TIMBRE_RATE = 16000
 PLACEHOLDER_GROUPS = 3  # audio that is identical in this many groups came from none of them
-NO_GROUPS = "--set data.columns.group=''"
+COUNTER = re.compile(r"\d{1,4}|.")  # so short that it means something only in its own place
 
 
-def with_groups(dataset: Dataset, options: DataOptions, folds: int) -> tuple[Dataset, int]:
-    """The data set with `group` and `source` settled, and how many folds its groups allow."""
-    if options.columns.group is None and dataset.grouped_by != "data.pattern":
-        dataset = _with_usable_column(dataset)
-        groups = dataset.train["group"]
-        if not groups[groups != ""].duplicated().any():
-            searched = _numbered(_with_found_groups(_numbered(dataset), folds))
-            found = searched.grouped_by != dataset.grouped_by
-            return searched, min(folds, searched.train["source"].nunique()) if found else folds
-    return _numbered(dataset), folds
+def groups_of(dataset: Dataset, recordings: pd.DataFrame) -> list[list[str]]:
+    """Each recording's groups: usually one, and none if nothing is known of it.
+
+    `recordings` has the columns `path`, `seconds` and `group`, which is "" unless a table gives it.
+    The others get, in order of preference:
+
+    1. the group of clips with the same path, or the same value under one of `dataset.group_rules`;
+    2. a group whose name is in the path, as `anna` is in `unlabelled/anna_17.wav`;
+    3. a new group, such as a speaker who is only in the test set.
+    """
+    result = [[name] if name else [] for name in recordings["group"]]
+    grouped = dataset.clips[dataset.clips["group"] != ""]
+    if all(result) or grouped.empty:
+        return result
+    both = pd.concat([recordings.assign(group=None), grouped], ignore_index=True)
+    reader = RuleReader(dataset, both)
+    values = [reader.read(rule) for rule in dataset.group_rules]
+    # By the clock, a recording can lie between two groups. It then belongs to both.
+    in_time = both["group"][reader.times.sort_values(kind="stable").index]
+    peers = [in_time.groupby(own.where(own != "")) for own in (both["path"], *values)]
+    shared = pd.concat([side for own in peers for side in (own.ffill(), own.bfill())], axis=1)
+    found = shared.sort_index().fillna("").to_numpy()
+
+    by_key = {_key(name): name for name in set(grouped["group"]) - set(dataset.classes)}
+    new = pd.Series("", both.index)
+    if values and (kind := dataset.group_rules[0][0]) != "folder":
+        lengths = pd.Series(map(len, reader.fields["part"]))  # other names have other fields
+        new = values[0].where(lengths.isin(lengths[len(result) :]) | (kind not in FIELDS), "")
+    for row, path in enumerate(recordings["path"]):
+        if not result[row]:
+            named = (by_key[run] for run in _runs(path) if run in by_key)
+            names = [*filter(None, found[row])] or [next(named, new[row])]
+            result[row] = [*dict.fromkeys(filter(None, names))]
+    return result
 
 
-def recordings(clips: pd.DataFrame) -> pd.Series:
-    """Each clip's `audio_id`, or "" where sharing it says nothing, as with digital silence."""
-    groups = clips["group"].where(clips["group"] != "").groupby(clips["audio_id"])
-    telling = (clips["problem"] != "silent") & (groups.transform("nunique") < PLACEHOLDER_GROUPS)
-    return clips["audio_id"].where(telling, "")
+def with_group_names(dataset: Dataset, recordings: pd.DataFrame) -> pd.DataFrame:
+    """The recordings with their `group` column filled in."""
+    return recordings.assign(group=[next(iter(own), "") for own in groups_of(dataset, recordings)])
 
 
-def _numbered(dataset: Dataset) -> Dataset:
-    clips = dataset.clips.assign(source=0)
-    for _, part in clips.groupby("split"):
-        clips.loc[part.index, "source"] = linked(part["group"], recordings(part), part["path"])
-    return replace(dataset, clips=clips)
+def number_groups(recordings: pd.DataFrame) -> np.ndarray:
+    """A number for each, equal for recordings that share a group, a file or identical audio."""
+    return linked(recordings["group"], distinctive_audio(recordings), recordings["path"])
 
 
-def _grouped(dataset: Dataset, name: str, values: pd.Series | str, *notes: str) -> Dataset:
-    """Grouped anew. The column that it was grouped by joins the unused ones."""
-    extras = dataset.extras.copy()
-    if dataset.grouped_by:
-        extras[dataset.grouped_by] = dataset.clips.groupby("path")["group"].first()
-    clips = dataset.clips.assign(group=values).fillna({"group": ""})
-    return replace(_noted(dataset, *notes), clips=clips, grouped_by=name, extras=extras.fillna(""))
+def distinctive_audio(recordings: pd.DataFrame) -> pd.Series:
+    """Each `audio_id`, or "" where sharing it says nothing, as with digital silence."""
+    groups = recordings["group"].where(recordings["group"] != "").groupby(recordings["audio_id"])
+    is_placeholder = groups.transform("nunique") >= PLACEHOLDER_GROUPS
+    return recordings["audio_id"].mask(is_placeholder | (recordings["problem"] == "silent"), "")
 
 
-def _noted(dataset: Dataset, *notes: str) -> Dataset:
-    return replace(dataset, notes=[*dataset.notes, *notes])
+def relatives(dataset: Dataset, recordings: pd.DataFrame) -> list[set[int]]:
+    """For each recording, the group numbers (`source`) of the training clips that it belongs with.
 
-
-def _with_usable_column(dataset: Dataset) -> Dataset:
-    """Grouped by the first column with a group's name that can tell folds apart, if any."""
-    headers = {column_key(header): header for header in dataset.extras}
-    columns = {dataset.grouped_by: dataset.clips["group"]} if dataset.grouped_by else {}
-    for header in filter(None, (headers.get(column_key(name)) for name in GROUP_COLUMNS)):
-        columns[header] = dataset.column(header)
-    training, notes = dataset.clips["split"] == "train", []
-    unshared: dict[str, pd.Series] = {}  # these join no clips here, but may match a corpus's
-    for header, values in columns.items():
-        groups = group_numbers(values[training])
-        count = len(set(groups))
-        spread = pd.Series(groups).groupby(dataset.train["label"].to_numpy()).nunique()
-        vague = column_key(header) in ("group", "groupid")
+    These are the clips of its group, those with identical audio, and those that it is a piece of
+    or that are pieces of it, as `s1_004.wav` is of `s1.wav`. `recordings` has the columns of
+    `groups_of`, and `audio_id` and `problem`.
+    """
+    train = dataset.train
+    names, own_names = _names(train), _names(recordings)
+    wholes = {*own_names} - {*map(_key, dataset.classes)}
+    namesakes = train["path"].groupby(names).transform("nunique")  # 1.wav in every class's folder
+    index: dict[tuple[str, str], set[int]] = defaultdict(set)
+    for clip, name, count in zip(train.to_dict("records"), names, namesakes, strict=True):
+        keys = [("group", clip["group"]), ("path", clip["path"])]
+        keys += [("piece of", run) for run in _runs(name) if run != name and run in wholes]
         if count == 1:
-            notes.append(f"All clips have one {header}: the scores may not hold for another.")
-        elif vague and count <= len(spread) and (spread == 1).mean() > 0.5:
-            notes.append(
-                f"The column {header} ({format_list(sorted(set(values) - {''}), 3)}) sorts whole classes "
-                "into kinds, so the folds ignore it. If it does name recordings or speakers, "
-                f"use --set data.columns.group={header}"
-            )
-        elif count < len(groups):
-            return _grouped(dataset, header, values, *notes)
-        elif (values != "").any():
-            unshared[header] = values
-    return _grouped(dataset, *next(iter(unshared.items()), ("", "")), *notes)
+            keys.append(("whole", name))
+        if clip["problem"] != "silent":
+            keys.append(("audio", clip["audio_id"]))
+        for key in (key for key in keys if key[1]):
+            index[key].add(clip["source"])
+
+    numbers = number_groups(with_group_names(dataset, recordings))
+    paths, audio = recordings["path"].tolist(), recordings["audio_id"].tolist()
+    result: dict[int, set[int]] = defaultdict(set)
+    for row, groups in enumerate(groups_of(dataset, recordings)):
+        name = own_names[row]
+        keys = [("path", paths[row]), ("audio", audio[row]), ("piece of", name)]
+        keys += [("group", group) for group in groups]
+        keys += [("whole", run) for run in _runs(name) if run != name]
+        result[numbers[row]].update(*(index.get(key, ()) for key in keys))
+    return [result[number] for number in numbers]
 
 
-def _with_found_groups(dataset: Dataset, folds: int) -> Dataset:
-    clips = dataset.clips
-    train = clips[(clips["split"] == "train") & clips["start"].isna()]  # a cut's group is its file
-    extras = dataset.extras.reindex(train["path"], fill_value="")
-    if not (possible := candidates(train, extras)):
-        return dataset
-    audible = (train["problem"] != "silent").to_numpy()
-    audio = replace(dataset, level="robust").split(train[audible], TIMBRE_RATE)
-    leaks = find_leaks(
-        {name: values[audible] for name, values in possible.items()},
-        pd.factorize(train["label"][audible])[0],
-        train["source"].to_numpy()[audible],
-        lambda rows: timbres(audio[rows]),
-        folds,
-    )
-
-    def describe(found: Likeness) -> str:
-        examples = format_list(sorted(set(possible[found.name]) - {""}), 3)
-        return (
-            f"Clips that share {_with_article(found.name, extras)} ({examples}) sound alike: "
-            f"{found.same:.0%} of nearest neighbours do, against {found.chance:.0%} by chance."
-        )
-
-    notes = [
-        f"{describe(found)} That is too coarse to group by, so the scores may not hold for others."
-        for found in leaks.others[:1]
-    ]
-    if not leaks.grouping:
-        return _noted(dataset, *notes)
-    name, values = _joined(leaks, possible)
-    said = " ".join(map(describe, leaks.grouping))
-    if dataset.folds_given and (train["fold"].groupby(values[values != ""]).nunique() > 1).any():
-        note = (
-            f"{said} The given folds split them and are kept, so the scores may be too high. "
-            "For folds that keep them together, use --set data.columns.fold=''"
-        )
-        return _noted(dataset, note)
-    note = f"{said} So each such group stays in one fold. To turn that off, use {NO_GROUPS}"
-    everywhere = known(dataset.column(name)) if name in extras else values
-    return _grouped(dataset, name, everywhere, note, *notes)
+def _names(recordings: pd.DataFrame) -> np.ndarray:
+    return np.array([_key(posixpath.basename(path)) for path in recordings["path"]], object)
 
 
-def _with_article(name: str, extras: pd.DataFrame) -> str:
-    return f"their {name}" if name in extras or name.startswith("folder") else name
+def _key(name: str) -> str:
+    """A name without its extension, case or kind of punctuation."""
+    return " ".join(FIELDS["part"].findall(stem(name).casefold()))
 
 
-def _joined(leaks: Leaks, possible: dict[str, pd.Series]) -> tuple[str, pd.Series]:
-    """One name and one value per clip. Linked groups take the first value among them."""
-    names = [found.name for found in leaks.grouping]
-    values = possible[names[0]]
-    if len(names) > 1:
-        numbers = linked(*(possible[name] for name in names))
-        named = pd.Series(np.char.mod("group %d", numbers), values.index)
-        values = values.where(values != "", named).groupby(numbers).transform("first")
-    return " and ".join(names), values
+def _runs(name: str) -> Iterator[str]:
+    """The keys of all runs of the name's fields, longest first. A counter counts only in front."""
+    fields = _key(name).split()
+    for length in range(len(fields), 0, -1):
+        for start in range(len(fields) - length + 1):
+            run = " ".join(fields[start : start + length])
+            if not start or not COUNTER.fullmatch(run):
+                yield run

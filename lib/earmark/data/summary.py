@@ -1,69 +1,77 @@
-"""What is worth knowing about a data set before training on it."""
+"""What is worth knowing about a data set before training on it. These are methods of `Dataset`."""
 
+from typing import TYPE_CHECKING
+
+import numpy as np
 import pandas as pd
 
-from earmark.data.dataset import Dataset
 from earmark.errors import format_list
+
+if TYPE_CHECKING:
+    from earmark.data.dataset import Dataset
+
+ANNOTATED = {"events": "with event times", "clip": "with clip labels only", "reviewed": "reviewed"}
 
 
 def summary(dataset: Dataset) -> dict[str, str]:
-    own = (
-        _clip_summary(dataset)
-        if dataset.events is None
-        else _event_summary(dataset, dataset.events)
-    )
-    spare = {"unlabelled audio": f"{len(dataset.unlabelled):,} files"} if dataset.unlabelled else {}
-    return {"read from": dataset.description, **own, **spare, "folds": _folds(dataset)}
-
-
-def _event_summary(dataset: Dataset, events: pd.DataFrame) -> dict[str, str]:
-    train, test = dataset.train, dataset.test
-    kinds = {"events": "with event times", "clip": "with clip labels only", "reviewed": "reviewed"}
-    counts = train["annotated"].value_counts()
-    known = ", ".join(f"{counts[kind]:,} {text}" for kind, text in kinds.items() if kind in counts)
-    events = events[events["fname"].isin(train.index[train["annotated"] == "events"])]
-    lengths, sizes = events["end"] - events["start"], events["label"].value_counts()
-    classes = (f"{name} ({sizes.get(name, 0):,})" for name in dataset.classes)
-    annotated = (test["annotated"] != "").sum()
-    return {
-        "recordings": f"{len(train):,} ({train['seconds'].sum() / 60:,.1f} minutes): {known}",
-        "events": f"{len(events):,}, from {lengths.min():.3g} to {lengths.max():.3g} s long "
-        f"(median {lengths.median():.3g} s)",
-        "test recordings": f"{len(test):,}, {annotated:,} annotated" if len(test) else "none",
-        "classes": f"{len(dataset.classes)}: {format_list(classes, 12)}",
-    }
-
-
-def _clip_summary(dataset: Dataset) -> dict[str, str]:
-    train, test = dataset.train, dataset.test
-    counts = dataset.targets(train["label"]).sum(axis=0)
-    kind = "several labels per clip" if dataset.multilabel else "one label per clip"
-    sizes = " to ".join(f"{count:,.0f}" for count in sorted({counts.min(), counts.max()}))
+    """How the data was read, how much of it there is, and how it is split into folds."""
+    train, test, facts = dataset.train, dataset.test, {"read from": dataset.description}
+    size = f"{len(train):,} ({train['seconds'].sum() / 60:,.1f} minutes)"
+    if (events := dataset.events) is None:
+        counts = dataset.targets(train["label"]).sum(axis=0)
+        sizes = " to ".join(f"{count:,.0f}" for count in sorted({counts.min(), counts.max()}))
+        kind = "several labels per clip" if dataset.multilabel else "one label per clip"
+        facts["training clips"] = f"{size}, {train['verified'].sum():,} verified"
+        labelled = (test["label"] != "").sum()
+        facts["test clips"] = f"{len(test):,}, {labelled:,} with labels" if len(test) else "none"
+        names = format_list(dataset.classes, 12)
+        facts["classes"] = f"{len(counts)}, with {sizes} clips each, {kind}: {names}"
+    else:
+        kinds = train["annotated"].map(ANNOTATED).value_counts()
+        facts["recordings"] = f"{size}: {', '.join(f'{n:,} {kind}' for kind, n in kinds.items())}"
+        timed = events["fname"].isin(train.index[train["annotated"] == "events"])
+        events = events[timed & (events["present"] == 1)]
+        low, median, high = (events["end"] - events["start"]).quantile([0, 0.5, 1])
+        facts["events"] = (
+            f"{len(events):,}, from {low:.3g} to {high:.3g} s long (median {median:.3g} s)"
+        )
+        labelled = (test["annotated"] != "").sum()
+        facts["test recordings"] = f"{len(test):,}, {labelled:,} annotated" if len(test) else "none"
+        counted = (f"{name} ({(events['label'] == name).sum():,})" for name in dataset.classes)
+        facts["classes"] = f"{len(dataset.classes)}: {format_list(counted, 12)}"
     corrected, excluded = (train["correction"] != "").sum(), train["excluded"].sum()
-    review = f"{corrected:,} corrected and {excluded:,} excluded, in training only"
-    labelled = (test["label"] != "").sum()
-    return {
-        "training clips": f"{len(train):,} ({train['seconds'].sum() / 60:,.1f} minutes), "
-        f"{train['verified'].sum():,} verified",
-        "test clips": f"{len(test):,}, {labelled:,} with labels" if len(test) else "none",
-        "classes": f"{len(counts)}, with {sizes} clips each, {kind}: {format_list(dataset.classes, 12)}",
-        **({"label review": review} if corrected or excluded else {}),
-    }
-
-
-def _folds(dataset: Dataset) -> str:
+    if corrected or excluded:
+        facts["label review"] = (
+            f"{corrected:,} corrected and {excluded:,} excluded, in training only"
+        )
+    if dataset.unlabelled:
+        facts["unlabelled audio"] = f"{len(dataset.unlabelled):,} files"
     how = "as given with the data" if dataset.folds_given else "stratified by label"
-    count = dataset.train["source"].nunique()
-    groups = f"in {count:,} groups" if count < len(dataset.train) else "with no groups"
-    if dataset.events is not None and count == len(dataset.train):
-        groups = "each recording in one"
+    count = train["source"].nunique()
+    groups = f"in {count:,} groups" if count < len(train) else "with no groups"
     if dataset.grouped_by:
         groups = f"grouped by {dataset.grouped_by} ({count:,} groups)"
-    return f"{len(dataset.folds)}, {how}, {groups}"
+    return facts | {"folds": f"{len(dataset.folds)}, {how}, {groups}"}
+
+
+def examples(dataset: Dataset, per_class: int = 1) -> pd.DataFrame:
+    """Rows of the clip table that are typical of each class, indexed by the class.
+
+    They are of about median length, and if possible undamaged, verified and with one label.
+    """
+    train = dataset.train
+    targets = dataset.targets(train["label"])
+    merit = 4 * (train["problem"] == "") + 2 * train["verified"] + (targets.sum(axis=1) == 1)
+    chosen = {}
+    for name, column in zip(dataset.classes, targets.T > 0, strict=True):
+        best = train[column & (merit == merit[column].max())]
+        oddness = (best["seconds"] - best["seconds"].median()).abs().to_numpy()
+        chosen[name] = best.iloc[np.argsort(oddness, kind="stable")[:per_class]]
+    return pd.concat(chosen).droplevel(1)
 
 
 def formats(dataset: Dataset) -> pd.DataFrame:
-    """Each format's clips, and how many different labels its training clips have."""
+    """The number of clips in each codec, sample rate and channel count, and of their labels."""
     decoded = dataset.clips[dataset.clips["audio_id"] != ""]
     decoded = decoded.assign(label=decoded["label"].where(decoded["split"] == "train"))
     groups = decoded.groupby(["codec", "rate", "channels"])
@@ -72,6 +80,7 @@ def formats(dataset: Dataset) -> pd.DataFrame:
 
 
 def problem_files(dataset: Dataset) -> pd.DataFrame:
+    """The files that are damaged, silent, empty or unreadable, and what happens to each."""
     rows = [(name, "train", why, "left out") for name, why in dataset.left_out.items()]
     flagged = dataset.clips[dataset.clips["problem"] != ""].drop_duplicates(["path", "problem"])
     for clip in flagged.itertuples():
@@ -82,9 +91,7 @@ def problem_files(dataset: Dataset) -> pd.DataFrame:
 
 def duplicates(dataset: Dataset) -> pd.DataFrame:
     """Each set of training files with identical audio, and why it matters."""
-    clips = dataset.clips[
-        (dataset.clips["audio_id"] != "") & (dataset.clips["problem"] != "silent")
-    ].drop_duplicates("path")  # cuts of one file are no copies
+    clips = dataset.clips.query("audio_id != '' and problem != 'silent'").drop_duplicates("path")
     rows = []
     for _, same in clips[clips.duplicated("audio_id", keep=False)].groupby("audio_id"):
         train = same[same["split"] == "train"]
@@ -100,12 +107,10 @@ def duplicates(dataset: Dataset) -> pd.DataFrame:
 
 
 def remarks(dataset: Dataset) -> list[str]:
-    """One line for each thing that a user should look at."""
+    """A sentence on each thing that a user should look at: problem files, duplicates, cautions."""
     lines = []
     for (split, outcome), files in problem_files(dataset).groupby(["split", "what happens"]):
-        named = [
-            f"{name} ({why})" for name, why in zip(files["fname"], files["problem"], strict=True)
-        ]
+        named = files["fname"] + " (" + files["problem"] + ")"
         lines.append(f"Problem files in {split}, {outcome}: {format_list(named, 50)}")
     for concern, sets in duplicates(dataset).groupby("concern"):
         lines.append(f"Duplicates, {concern}: {format_list(sets['identical audio'], 5, '; ')}")
@@ -113,33 +118,29 @@ def remarks(dataset: Dataset) -> list[str]:
 
 
 def cautions(dataset: Dataset) -> list[str]:
-    """The remarks that are not about particular files."""
+    """Sentences on the classes, groups and labels that bear on how far to trust the scores."""
     lines, train = list(dataset.notes), dataset.train
-    counts = dataset.targets(train["label"]).sum(axis=0)
-    absent = [name for name, count in zip(dataset.classes, counts, strict=True) if not count]
-    if absent:
+    counts = pd.Series(dataset.targets(train["label"]).sum(axis=0), dataset.classes)
+    if absent := list(counts.index[counts == 0]):
         lines.append(
-            f"Classes with no audio, which are not scored ({len(absent):,}): {format_list(absent)}"
+            f"Classes with no audio are not scored ({len(absent):,}): {format_list(absent)}"
         )
     if unscorable := [name for name in dataset.unscorable if name not in absent]:
         lines.append(
-            f"Classes that can't be scored, as each lies in one fold or group: {format_list(unscorable)}. "
-            "They are trained on and left out of the scores. Each needs clips from elsewhere."
+            "Classes that lie in one fold or group are trained on but can't be scored. Each needs "
+            f"clips from elsewhere: {format_list(unscorable)}"
         )
-    few = [c for c, n in zip(dataset.classes, counts, strict=True) if n < len(dataset.folds)]
-    if dataset.events is None and (rare := [c for c in few if c not in dataset.unscorable]):
-        lines.append(
-            f"Classes with fewer clips than folds are barely learnt, and need more: {format_list(rare)}"
-        )
+    rare = counts.index[counts < len(dataset.folds)].difference(dataset.unscorable)
+    if len(rare) and (train["annotated"] == "").all():  # a recording may hold many events
+        lines.append(f"Classes with fewer clips than folds need more: {format_list(rare)}")
     if straddling := int((train.groupby("source")["fold"].nunique() > 1).sum()):
         lines.append(
             f"Groups that straddle the given folds: {straddling:,}. The folds are kept, and no "
             "model trains on a group that it is scored on."
         )
-    if not dataset.multilabel and (new := set(dataset.test["label"]) - {"", *dataset.classes}):
-        lines.append(
-            f"Test labels that no training clip has count as misses: {format_list(sorted(new))}"
-        )
+    new = sorted(set(dataset.test["label"]) - {"", *dataset.classes})
+    if new and not dataset.multilabel:
+        lines.append(f"Test labels that no training clip has count as misses: {format_list(new)}")
     if not train["verified"].any():
         lines.append("No clip is verified, so scores are against labels that may be wrong.")
     return lines

@@ -5,8 +5,8 @@ import re
 import pandas as pd
 
 from earmark.data.dataset import Dataset
-from earmark.data.group_candidates import known
-from earmark.data.groups import recordings
+from earmark.data.group_rules import known
+from earmark.data.groups import distinctive_audio
 from earmark.inference.text import column_key
 
 FREESOUND_COLUMNS = {"freesound", "srcfile", "fs"}  # as data sets name Freesound's own number
@@ -19,7 +19,7 @@ def overlap(corpus: Dataset, target: Dataset) -> dict[str, pd.Series]:
     Groups are compared with groups, and with an unused column of the same name. Under different
     names, a small number is each table's own counter and matches nothing.
     """
-    audio = recordings(corpus.clips)
+    audio = distinctive_audio(corpus.clips)
     shared = {"audio": (audio != "") & audio.isin(target.clips["audio_id"])}
     kinds = {_kind(data.grouped_by) for data in (corpus, target) if data.grouped_by}
     for name, ours in _identifiers(corpus, kinds).items():

@@ -1,13 +1,15 @@
-"""Clips that are part of a recording, once its length is known."""
+"""Clips and events that are part of a recording, checked once its length is known."""
 
 import posixpath
 
 import pandas as pd
 
+from earmark.data.dataset import EVENT_COLUMNS, UNKNOWN
 from earmark.errors import EarmarkError
 from earmark.inference.names import stem
 from earmark.inference.submission_format import row_id, window_ends
 from earmark.readers.problems import Problems
+from earmark.readers.spans import Span
 
 ROUNDING_SECONDS = 0.1  # by which an annotation may run past the end, as decoders differ
 
@@ -26,6 +28,22 @@ def clipped_end(
             "use --set data.columns.start=''",
         )
     return min(end, seconds)
+
+
+def event_table(spans: list[Span], clips: pd.DataFrame) -> pd.DataFrame:
+    """The spans of the recordings in `clips` that have audio, each held within its recording."""
+    decoded = clips[clips["audio_id"] != ""]
+    recordings = {path: rest for path, *rest in decoded[["path", "fname", "seconds"]].to_numpy()}
+    problems, rows = Problems(), []
+    for span in (span for span in spans if span.name in recordings):
+        name, seconds = recordings[span.name]
+        if span.present != UNKNOWN:
+            written = (span.start, span.end if span.point is None else span.point)
+            clipped_end(span.where, name, written, seconds, problems)
+        if span.start < seconds:
+            rows.append((name, span.start, min(span.end, seconds), span.label, int(span.present)))
+    problems.raise_if_any("the annotations")
+    return pd.DataFrame(sorted(rows), columns=list(EVENT_COLUMNS)).astype(EVENT_COLUMNS)
 
 
 def with_cuts(clips: pd.DataFrame) -> pd.DataFrame:

@@ -1,6 +1,5 @@
 """From what `--data` names to a clip table with folds."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -8,23 +7,23 @@ import pandas as pd
 
 from earmark.data import labels
 from earmark.data.dataset import COLUMNS, Dataset
-from earmark.data.folds import assign_folds
-from earmark.data.groups import NO_GROUPS, with_groups
+from earmark.data.group_search import NO_GROUPS, with_groups
 from earmark.data.options import DataOptions
 from earmark.data.scan_audio import Progress, scan_audio
 from earmark.errors import EarmarkError, format_list
-from earmark.readers import event_folds
 from earmark.readers.corpus import overlap
 from earmark.readers.corrections import with_corrections
-from earmark.readers.cuts import with_cuts, with_test_windows
+from earmark.readers.cuts import event_table, with_cuts, with_test_windows
+from earmark.readers.fold_table import given_folds, with_folds
 from earmark.readers.layout import Layout
+from earmark.readers.pattern import NamePattern
 from earmark.readers.published import locate
 from earmark.readers.recognition import recognise
 from earmark.readers.reviews import with_reviews
 
 MAX_CLASSES = 2_000
 MAX_TRAINING_CLIPS = 100_000
-SOURCE_FOLDS = 10
+CORPUS_FOLDS = 10
 
 
 def read_layout(data: str, options: DataOptions) -> Layout:
@@ -46,14 +45,8 @@ def read_dataset(
     """Decode every clip, caching it at `rates`, and settle groups and folds."""
     listings = sorted(layout.listings, key=lambda row: row.name if row.split == "train" else "")
     listings.sort(key=lambda row: row.split == "test")
-    facts = scan_audio(
-        layout.root,
-        [row.path for row in listings],
-        rates,
-        progress,
-        level=options.level,
-        bounded=layout.events is None,
-    )
+    paths, bounded = [row.path for row in listings], layout.events is None
+    facts = scan_audio(layout.root, paths, rates, progress, level=options.level, bounded=bounded)
     clips = pd.DataFrame([vars(row) | fact for row, fact in zip(listings, facts, strict=True)])
     clips = clips.rename(columns={"name": "fname"}).fillna({"usage": "", "group": ""})
     clips["verified"] = [
@@ -61,108 +54,75 @@ def read_dataset(
         for row in listings
     ]
     lost = (clips["split"] == "train") & (clips["audio_id"] == "")
-    left_out = dict(zip(clips["fname"][lost], clips["problem"][lost], strict=True))
+    dropped_files = dict(zip(clips["fname"][lost], clips["problem"][lost], strict=True))
     clips = with_cuts(clips[~lost].reset_index(drop=True))
     clips = with_test_windows(clips, layout.submission_window, layout.submission_rows)
     train = clips[clips["split"] == "train"]
     if train.empty:
         raise EarmarkError(
-            f"No training clip has readable audio: {format_list(left_out.items(), 3)}"
+            f"No training clip has readable audio: {format_list(dropped_files.items(), 3)}"
         )
     classes = _classes(train["label"].tolist(), layout)
     _check_submission_header(layout.submission_header, classes)
 
-    given = _given_folds(train["fold"])
-    clips = clips.assign(fold=given, source=0, correction="", excluded=0)[list(COLUMNS)].astype(
-        COLUMNS
-    )
+    given = given_folds(train["fold"])
+    clips = clips.assign(fold=given, source=0, correction="", excluded=0)
+    extras = pd.DataFrame([row.extras for row in listings], paths, dtype=str).fillna("")
+    rules = []
+    if options.pattern and layout.grouped_by == "data.pattern":
+        rules.append(["pattern", NamePattern(options.pattern)._forms[0].pattern])
     dataset = Dataset(
-        clips=clips,
+        clips=clips[list(COLUMNS)].astype(COLUMNS),
         root=layout.root,
         classes=classes,
         multilabel=layout.multilabel,
         description=layout.description,
         folds_given=given is not None,
         submission_header=layout.submission_header,
-        left_out=left_out,
+        left_out=dropped_files,
         notes=layout.notes,
         level=options.level,
         grouped_by=layout.grouped_by,
-        extras=pd.DataFrame(
-            [row.extras for row in listings], [row.path for row in listings], dtype=str
-        )
-        .fillna("")
-        .pipe(lambda table: table[~table.index.duplicated()]),
-        events=None if layout.events is None else event_folds.event_table(layout.events, clips),
+        group_rules=rules,
+        extras=extras[~extras.index.duplicated()],
+        events=None if layout.events is None else event_table(layout.events, clips),
         submission_rows=layout.submission_rows,
         submission_window=layout.submission_window,
         submission_cells=getattr(layout, "submission_cells", None),
         unlabelled=layout.unlabelled,
     )
     dataset, count = with_groups(dataset, options, fold_count)
-    dataset = with_corrections(
-        dataset if dataset.folds_given else _scorable(dataset, count), options
-    )
-    return with_reviews(dataset, options, rates)
-
-
-def with_folds(dataset: Dataset, count: int) -> Dataset:
-    """The data set with `count` new folds."""
-    if dataset.events is not None:
-        return event_folds.with_event_folds(dataset, count)
-    train = dataset.train
-    if (found := train["source"].nunique()) < count:
-        what = f"groups by {dataset.grouped_by}" if dataset.grouped_by else "different clips"
-        raise EarmarkError(
-            f"{count} folds need {count} {what} to train on, and there are {found}. Add more, or "
-            f"use fewer folds (--set folds={max(found, 2)})."
-            + f" To ignore the groups, use {NO_GROUPS}"
-            * bool(dataset.grouped_by)
-        )
-    clips = dataset.clips.copy()
-    clips.loc[clips["split"] == "train", "fold"] = assign_folds(
-        dataset.targets(train["label"]), train["verified"].to_numpy(bool), train["source"], count
-    )
-    return replace(dataset, clips=clips, folds_given=False)
+    if given is None:
+        spread = dataset.train.groupby("label")["source"].nunique()
+        if dataset.grouped_by and not dataset.multilabel and spread.max() == 1:
+            raise EarmarkError(
+                f"Each class has only one {dataset.grouped_by}, so none can be scored on a new one. "
+                f"Add clips from others, or for scores that will be too high, use {NO_GROUPS}"
+            )
+        dataset = with_folds(dataset, count)
+    return with_reviews(with_corrections(dataset, options), options, rates)
 
 
 def as_source(corpus: Dataset, target: Dataset) -> Dataset:
-    """A corpus to pretrain on: its training clips, less any that share audio or a group with a
-    clip of the target data."""
+    """A corpus to pretrain on, less the clips that share audio or a group with the target data."""
     corpus = replace(corpus, clips=corpus.train.reset_index(drop=True), submission_header=[])
-    clips, shared = corpus.clips, overlap(corpus, target)
-    sources = {source for mask in shared.values() for source in clips["source"][mask]}
-    kept = clips[~clips["source"].isin(sources)].reset_index(drop=True)
-    note = (
-        f"{len(clips) - len(kept):,} of the pretraining corpus's {len(clips):,} clips are left "
-        f"out, since they share their {' or '.join(shared)} with the data."
-    )
+    clips, shared, notes = corpus.clips, overlap(corpus, target), []
+    groups = {group for mask in shared.values() for group in clips["source"][mask]}
+    kept = clips[~clips["source"].isin(groups)].reset_index(drop=True)
+    if shared:
+        notes.append(
+            f"{len(clips) - len(kept):,} of the pretraining corpus's {len(clips):,} clips are left "
+            f"out, since they share their {' or '.join(shared)} with the data."
+        )
     if named := [what for what in shared if what != "audio"]:
-        note += (
-            f" If equal values of {named[0]} mean different things in the two, "
-            "make them differ, as with a prefix in one."
-        )
-    if len(kept) < SOURCE_FOLDS or kept["source"].nunique() < 2:
+        notes[0] += f" If equal values of {named[0]} mean different things, give one set a prefix."
+    if len(kept) < CORPUS_FOLDS or kept["source"].nunique() < 2:
         raise EarmarkError(
-            f"The pretraining corpus needs {SOURCE_FOLDS} clips, of two groups or more, that are "
-            "not in the data itself: pretraining on held-out clips would inflate every score."
-            + f" {note}"
-            * bool(shared)
+            f"The pretraining corpus needs {CORPUS_FOLDS} clips, of two groups or more, that are "
+            f"not in the data itself, or every score would be too high. {''.join(notes)}".strip()
         )
-    corpus = replace(corpus, clips=kept, notes=[note] * bool(shared))
-    return with_folds(corpus, min(SOURCE_FOLDS, kept["source"].nunique()))
-
-
-def _scorable(dataset: Dataset, count: int) -> Dataset:
-    """With new folds, unless no model could be scored on a class that it had trained on."""
-    spread = dataset.train.groupby("label")["source"].nunique()
-    if dataset.grouped_by and not dataset.multilabel and spread.max() == 1:
-        raise EarmarkError(
-            f"Each class has only one {dataset.grouped_by}, so none can be scored on a new one. "
-            f"Add clips from others. For scores within the same {dataset.grouped_by}, "
-            f"which will be too high, use {NO_GROUPS}"
-        )
-    return with_folds(dataset, count)
+    corpus = replace(corpus, clips=kept, notes=notes)
+    return with_folds(corpus, min(CORPUS_FOLDS, kept["source"].nunique()))
 
 
 def _classes(cells: list[str], layout: Layout) -> list[str]:
@@ -185,27 +145,6 @@ def _classes(cells: list[str], layout: Layout) -> list[str]:
             f"{MAX_CLASSES:,}. If that is the wrong column, use --set data.columns.label=NAME."
         )
     return classes
-
-
-def _given_folds(cells: pd.Series) -> pd.Series | None:
-    """Folds that came with the data. Numbers are kept, and names are numbered in order."""
-    if cells.isna().all():
-        return None
-    if cells.isna().any():
-        raise EarmarkError(
-            "Only some tables have folds. Give all a fold, or --set data.columns.fold=''"
-        )
-    names = sorted(set(cells))
-    digits = [re.fullmatch(r"(?i)(?:fold[ _-]?)?(\d{1,9})", name) for name in names]
-    if any(digits) and not all(digits):
-        odd = [name for name, number in zip(names, digits, strict=True) if not number]
-        raise EarmarkError(f"The fold column has numbers, but also {format_list(map(repr, odd))}.")
-    numbers = [int(d[1]) for d in digits if d] if all(digits) else range(1, len(names) + 1)
-    if len(set(numbers)) < 2:
-        raise EarmarkError(
-            f"Every clip is in fold {names[0]}. For new folds, use --set data.columns.fold=''"
-        )
-    return cells.map(dict(zip(names, numbers, strict=True)))
 
 
 def _check_submission_header(header: list[str], classes: list[str]) -> None:
