@@ -76,7 +76,7 @@ class Teachers:
                 places += [(row["path"], row["audio_id"], s, s + window_seconds) for s in starts]
         if not places:
             raise EarmarkError(
-                f"Fold {self.fold} has nothing to pseudo-label: all the {self.audio} recordings are "
+                f"Fold {self.fold} has nothing to pseudo-label: all {self.audio} recordings are "
                 "unreadable or belong to a group that it holds out. Add audio of other groups."
             )
         return as_clips(dataset, pd.DataFrame(places, columns=PLACE), rate)

@@ -96,7 +96,7 @@ def test_a_review_changes_training_alone(tmp_path):
     assert labels("held_out")["0.wav"] == "low" and "1.wav" in labels("held_out")
     assert not both[0].test.targets.any()
     write_rows(tmp_path / "fix.csv", ("fname", "suggested"), ("0.wav", "hihg"), ("gone.wav", "low"))
-    with pytest.raises(EarmarkError, match=r"(?s)line 2.*Did you mean 'high'.*line 3: 'gone.wav'"):
+    with pytest.raises(EarmarkError, match=r"(?s)line 2.*Did you mean 'high'.*line 3.*'gone.wav'"):
         read(data, corrections=str(tmp_path / "fix.csv"))
 
 

@@ -95,6 +95,19 @@ class RuleReader:
                 values = [f[0].string[f[0].start() : f[-1].end()] if f else "" for f in chosen]
         return known(pd.Series(values, self.paths.index, str))
 
+    def has_form_of(self, rows: slice, rules: list[Rule]) -> list[bool]:
+        """For each recording, whether its path has as many of what the rules count as those rows.
+
+        Only then is the second part of a name, say, sure to mean the same in both.
+        """
+        counted = [
+            self.folders if kind == "folder" else self.fields["part"]
+            for kind, *_ in rules
+            if kind in ("folder", *FIELDS)
+        ]
+        forms = [tuple(len(own[row]) for own in counted) for row in range(len(self.names))]
+        return list(map(set(forms[rows]).__contains__, forms))
+
     def _sessions(self, gap: float) -> pd.Series:
         """For each file, the name of the first in its run of files."""
         starts = self.times.dropna().sort_values(kind="stable")

@@ -31,29 +31,30 @@ def groups_of(dataset: Dataset, recordings: pd.DataFrame) -> list[list[str]]:
     2. a group whose name is in the path, as `anna` is in `unlabelled/anna_17.wav`;
     3. a new group, such as a speaker who is only in the test set.
     """
-    result = [[name] if name else [] for name in recordings["group"]]
-    grouped = dataset.clips[dataset.clips["group"] != ""]
-    if all(result) or grouped.empty:
-        return result
-    both = pd.concat([recordings.assign(group=None), grouped], ignore_index=True)
+    listed = dict(zip(dataset.clips["path"], dataset.clips["group"], strict=True))
+    given = [own or listed.get(path) for path, own in recordings[["path", "group"]].to_numpy()]
+    train = dataset.train[dataset.train["group"] != ""]
+    if all(given) or train.empty:
+        return [[name] if name else [] for name in given]
+    both = pd.concat([recordings.assign(group=None), train], ignore_index=True)
     reader = RuleReader(dataset, both)
-    values = [reader.read(rule) for rule in dataset.group_rules]
-    # By the clock, a recording can lie between two groups. It then belongs to both.
     in_time = both["group"][reader.times.sort_values(kind="stable").index]
-    peers = [in_time.groupby(own.where(own != "")) for own in (both["path"], *values)]
-    shared = pd.concat([side for own in peers for side in (own.ffill(), own.bfill())], axis=1)
-    found = shared.sort_index().fillna("").to_numpy()
-
-    by_key = {_key(name): name for name in set(grouped["group"]) - set(dataset.classes)}
-    new = pd.Series("", both.index)
-    if values and (kind := dataset.group_rules[0][0]) != "folder":
-        lengths = pd.Series(map(len, reader.fields["part"]))  # other names have other fields
-        new = values[0].where(lengths.isin(lengths[len(result) :]) | (kind not in FIELDS), "")
+    matches, new = pd.DataFrame(index=both.index), pd.Series("", both.index)
+    for number, rule in enumerate(dataset.group_rules):
+        values = reader.read(rule)
+        peers = in_time.groupby(values.where(values != ""))
+        # By the clock, a recording can lie between two groups. It then belongs to both.
+        matches[f"before {number}"], matches[f"after {number}"] = peers.ffill(), peers.bfill()
+        new = new.where(new != "", values)
+    is_alike = reader.has_form_of(slice(len(given), None), dataset.group_rules)
+    by_key = {_key(name): name for name in set(train["group"]) - set(dataset.classes)}
+    found, result = matches.fillna("").to_numpy(), []
     for row, path in enumerate(recordings["path"]):
-        if not result[row]:
-            named = (by_key[run] for run in _runs(path) if run in by_key)
-            names = [*filter(None, found[row])] or [next(named, new[row])]
-            result[row] = [*dict.fromkeys(filter(None, names))]
+        names = [given[row]] if given[row] else [*filter(None, found[row])]
+        if not given[row] and not (names and is_alike[row]):
+            named = [by_key[run] for run in _runs(path) if run in by_key]
+            names = [*named[:1], *names] or [new[row] if is_alike[row] else ""]
+        result.append([*dict.fromkeys(filter(None, names))])
     return result
 
 

@@ -61,6 +61,7 @@ def _rows(path: str | None, dataset: Dataset, problems: Problems) -> Iterator[tu
         try:
             row["fname"] = index.find(row["fname"])
         except RecordingError as error:
-            problems.add("that name no one training clip", f"{table.where(line)}: {error}")
+            remedy = "Each fname must name one training clip, as in suspects.csv."
+            problems.add("that are not training clips", f"{table.where(line)}: {error}", remedy)
         if row["fname"] in dataset.train.index:
             yield table.where(line), row

@@ -96,7 +96,7 @@ def read_dataset(
         spread = dataset.train.groupby("label")["source"].nunique()
         if dataset.grouped_by and not dataset.multilabel and spread.max() == 1:
             raise EarmarkError(
-                f"Each class has only one {dataset.grouped_by}, so none can be scored on a new one. "
+                f"Each class has only one {dataset.grouped_by}, so none can be scored on another. "
                 f"Add clips from others, or for scores that will be too high, use {NO_GROUPS}"
             )
         dataset = with_folds(dataset, count)
