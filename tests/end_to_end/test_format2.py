@@ -9,7 +9,7 @@ from environments import contents, fresh, needs_index, python312, run
 from helpers import ROOT, beeps, earmark, tones
 
 import earmark as em
-from earmark.system.files import read_json
+from earmark.system.files import file_digest, read_json, write_json
 
 GRAPHS = ["logmel", "refitted", "vgg", "probe", "cnn"]
 
@@ -44,6 +44,19 @@ def test_its_detector_finds_the_same_events(work):
     stored, numbers = pd.read_csv(work / "found.csv"), ["start", "end", "score"]
     assert len(stored) == 8 and found["label"].tolist() == stored["label"].tolist()
     assert found[numbers].to_numpy() == pytest.approx(stored[numbers].to_numpy(), abs=0.001)
+
+
+@pytest.mark.parametrize(("name", "member"), [("out", "cnn-16000"), ("detector", "detector-16000")])
+def test_a_blend_or_thresholds_of_an_earlier_training_are_refused(work, name, member):
+    out = work / name
+    blend, record = out / "ensemble/blend.json", out / f"members/{member}/fold1/provenance.json"
+    write_json(blend, read_json(blend) | {"trainings": {member: {"fold1": file_digest(record)}}})
+    em.load(out)
+    write_json(record, read_json(record) | {"date": "later"})
+    with pytest.raises(em.EarmarkError, match=f"fold1 of {member} was trained again"):
+        em.load(out, member if name == "detector" else None)
+    if name == "out":
+        assert em.load(out, member).predict(work / "data/test").shape == (3, 3)
 
 
 def test_its_pickle_is_refused_here_and_can_be_exported(work):

@@ -3,7 +3,7 @@
 import json
 import re
 import shutil
-import sys
+import sysconfig
 import tempfile
 from contextlib import ExitStack, suppress
 from dataclasses import asdict
@@ -14,7 +14,6 @@ from earmark.commands import kaggle
 from earmark.errors import printable
 from earmark.inference.cards import CARD, FORMAT, Card
 from earmark.inference.listing import EXPERIMENT_MARKER
-from earmark.inference.progress import warn
 from earmark.pipeline.finished import finished_card
 from earmark.system import written
 from earmark.system.files import file_digest, read_json
@@ -33,6 +32,10 @@ from earmark.inference.command import main  # the copy beside this file
 
 main(Path(__file__).resolve().parent)
 '''
+PICKLED = (
+    "The model holds pickled code, which was copied and not run. It runs only under Python {}, "
+    "which trained it. inference.ipynb loads it only if you export with --trust-code."
+)
 type Files = dict[Path, Path | str]  # each destination, and the file or text that goes there
 
 
@@ -44,38 +47,32 @@ def export(
     pythons = sorted({network.python for network in card.networks if network.python})
     files, earlier = _files(card, folder, trust_code=trust_code), _earlier_files(folder)
     written.require_replaceable(*files)
-    if pythons and not (trust_code and pythons == ["{}.{}".format(*sys.version_info)]):
-        remark = (
-            f"The model holds pickled code, which was copied and not run. It runs only under "
-            f"Python {' and '.join(pythons)}, which trained it. inference.ipynb loads it only if "
-            "you export with --trust-code."
-        )
-    else:
-        remark = kaggle.time_estimate(card, trust_code=trust_code)
+    remark = PICKLED.format(" and ".join(pythons))
+    if not pythons or (trust_code and pythons == [sysconfig.get_python_version()]):
+        remark = kaggle.time_estimate(card, trust_code=trust_code)  # it also proves that it loads
     old_wheels: Files = {path: path for path in earlier if path.suffix == ".whl"}
-    if wheels is None and old_wheels and _has_same_requirements(folder, files):
+    asked = folder / "requirements.txt"
+    if wheels is None and old_wheels and asked.is_file() and asked.read_text() == files[asked]:
         files |= old_wheels
     elif wheels is None:
         facts = read_json(out.expanduser() / EXPERIMENT_MARKER)
         wheels = bool(old_wheels or facts.get("submission_header"))
     with tempfile.TemporaryDirectory() as scratch:
-        if wheels and not _fetch_wheels(_requirements(card), pythons, Path(scratch)):
+        if wheels and not kaggle.download_wheels(_requirements(card), pythons, Path(scratch)):
             files |= old_wheels
         files |= {folder / "wheels" / path.name: path for path in Path(scratch).glob("*.whl")}
         _write(folder, files, earlier)
     size = sum(path.stat().st_size for path in files if path.suffix != ".whl") / 1e6
-    python = f"python{pythons[0]}" if pythons else "python"
-    options = "--events found.csv" if card.detector else "--csv scores.csv"
-    print(printable(f"Exported the model, {size:,.1f} MB, to {folder}. There, run:"))
-    print(printable(f"  {python} -m pip install -r requirements.txt"))
-    print(
-        printable(f"  {python} predict.py AUDIO... {options}{' --trust-code' if pythons else ''}")
-    )
+    python, trust = (f"python{pythons[0]}", " --trust-code") if pythons else ("python", "")
+    output = "--events found.csv" if card.detector else "--csv scores.csv"
+    lines = [
+        f"Exported the model, {size:,.1f} MB, to {folder}. There, run:",
+        f"  {python} -m pip install -r requirements.txt",
+        f"  {python} predict.py AUDIO... {output}{trust}",
+    ]
     if any(path.suffix == ".whl" for path in files):
-        print(
-            "On Kaggle, upload the folder (with --dir-mode zip), and attach it to inference.ipynb."
-        )
-    print(printable(remark))
+        lines.append("On Kaggle, upload the folder with --dir-mode zip, and use inference.ipynb.")
+    print(printable("\n".join([*lines, remark])))
 
 
 def _files(card: Card, folder: Path, *, trust_code: bool) -> Files:
@@ -109,24 +106,6 @@ def _requirements(card: Card) -> list[str]:
     ranges = {re.split(r"[<>=~!]", line)[0]: line for line in metadata.requires("earmark") or []}
     pickled = {line for network in card.networks for line in network.requires}
     return [*(ranges[name] for name in PACKAGES), *sorted(pickled)]
-
-
-def _has_same_requirements(folder: Path, files: Files) -> bool:
-    path = folder / "requirements.txt"
-    return path.is_file() and path.read_text(encoding="utf-8") == files[path]
-
-
-def _fetch_wheels(requirements: list[str], pythons: list[str], scratch: Path) -> bool:
-    """Returns whether every version of Python got its wheels."""
-    print("Fetching wheels for Kaggle. --no-wheels leaves them out.", flush=True)
-    complete = True
-    for python in pythons or kaggle.PYTHONS:
-        if reason := kaggle.download_wheels(requirements, python, scratch):
-            warn(f"No wheels were fetched for Python {python}: {reason}")
-            complete = False
-    if not complete:
-        warn("Without wheels, the requirements must be installed. To try again, add --wheels.")
-    return complete
 
 
 def _earlier_files(folder: Path) -> set[Path]:

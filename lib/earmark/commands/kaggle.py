@@ -12,6 +12,7 @@ import numpy as np
 from earmark.inference import submitting
 from earmark.inference.cards import Card
 from earmark.inference.ensemble import Ensemble
+from earmark.inference.progress import warn
 from earmark.system import hardware
 
 PYTHONS = ("3.12", "3.13", "3.11")  # Kaggle's, Colab's, and that of Kaggle's older images
@@ -21,17 +22,20 @@ RATE, MOST_CORES = 32000, 4
 QUICK_SECONDS = 0.5  # a model that takes longer over one window is timed on shorter files
 
 
-def download_wheels(requirements: list[str], python: str, folder: Path) -> str:
-    """Download from wherever pip is set up to look. Returns why it failed, or an empty string."""
-    command = [sys.executable, "-m", "pip", "download", "--quiet", "--disable-pip-version-check"]
-    command += ["--retries=1", "--timeout=10", "--only-binary=:all:", f"--dest={folder}"]
-    command += [f"--python-version={python}", *(f"--platform={name}" for name in PLATFORMS)]
-    done = subprocess.run(
-        [*command, "--", *requirements], stdin=subprocess.DEVNULL, capture_output=True, text=True
-    )
-    if done.returncode == 0:
-        return ""
-    return (done.stderr.strip().splitlines() or ["pip failed"])[-1].removeprefix("ERROR: ")
+def download_wheels(requirements: list[str], pythons: list[str], folder: Path) -> bool:
+    """For these versions of Python, or else `PYTHONS`. Returns whether all got their wheels."""
+    print("Fetching wheels for Kaggle. --no-wheels leaves them out.", flush=True)
+    pip = [sys.executable, "-m", "pip", "download", "--quiet", "--disable-pip-version-check"]
+    pip += ["--no-input", "--retries=1", "--timeout=10", "--only-binary=:all:", f"--dest={folder}"]
+    pip += [f"--platform={name}" for name in PLATFORMS]
+    complete = True
+    for python in pythons or PYTHONS:
+        command = [*pip, f"--python-version={python}", "--", *requirements]
+        if (done := subprocess.run(command, capture_output=True, text=True)).returncode:
+            reason = done.stderr.strip().rpartition("\n")[2].removeprefix("ERROR: ")
+            warn(f"No wheels were fetched for Python {python}: {reason}. --wheels tries again.")
+            complete = False
+    return complete
 
 
 def time_estimate(card: Card, *, trust_code: bool) -> str:

@@ -6,7 +6,6 @@ from pathlib import Path
 from typing import Any
 
 import h5py
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
@@ -49,27 +48,28 @@ class _Body(_Saved):
             x = torch.maximum(x, x.amax(dim=(1, 2), keepdim=True) - 80)
             x = self.norm(x, "band_norm").transpose(1, 2)
         x, (filters, bias) = x[:, None], self.layers["stem"]
-        filters = filters - filters.mean(dim=(0, 1), keepdim=True) * design["contrast_stem"]
+        if design["contrast_stem"]:
+            filters = filters - filters.mean(dim=(0, 1), keepdim=True)
         x = torch.cat([x, _convolve(x, filters, bias)], dim=1)
         for number in range(len(design["widths"])):
-            name = "dense_modules/dense_module" + f"_{number}" * bool(number)
+            name = f"dense_modules/dense_module_{number}".removesuffix("_0")  # as Keras numbers
             own = self.layers[name]
             y = _convolve(self.norm(x, f"{name}/first_norm").relu(), *own[:2])
             y = _convolve(self.norm(y, f"{name}/second_norm").relu(), *own[2:4])
             if design["squeeze_excite"]:
                 gate = ((y.mean(dim=(2, 3)) @ own[4] + own[5]).relu() @ own[6] + own[7]).sigmoid()
                 y = y * gate[:, :, None, None]
-            x = functional.max_pool2d(torch.cat([x, y], dim=1), (1 + logmel, 2), ceil_mode=True)
+            x = functional.max_pool2d(
+                torch.cat([x, y], dim=1), (2 if logmel else 1, 2), ceil_mode=True
+            )
         return self.norm(x, "last_norm").relu().mean(dim=(2, 3))
 
 
 class _Heads(_Saved):
     def forward(self, embedding: Tensor) -> Tensor:
         kernels, biases = self.layers["heads"]
-        logits = (embedding @ kernels.transpose(0, 1)) + biases[
-            :, None
-        ]  # (heads, windows, classes)
-        if self.design["refitted"]:  # all heads are then one
+        logits = embedding @ kernels.transpose(0, 1) + biases[:, None]  # heads, windows, classes
+        if self.design["refitted"]:  # the heads are then identical
             return logits[0]
         return (logits.sigmoid() if self.design["multilabel"] else logits.softmax(2)).mean(dim=0)
 
@@ -79,9 +79,8 @@ def model_of(folder: Path, card: dict[str, Any]) -> Model:
 
     def collect(name: str, item: Any) -> None:
         if name.endswith("/vars") and len(item):
-            layers[name.removesuffix("/vars")] = [
-                torch.tensor(np.array(item[str(n)])) for n in range(len(item))
-            ]
+            values = [torch.tensor(item[str(n)][()]) for n in range(len(item))]
+            layers[name.removesuffix("/vars")] = values
 
     with zipfile.ZipFile(folder / "model.keras") as saved:
         design = json.loads(saved.read("config.json"))["config"] | card
@@ -92,6 +91,5 @@ def model_of(folder: Path, card: dict[str, Any]) -> Model:
     crop = card["crop_samples"]
     length = max(crop, 30 * card["sample_rate"]) if card["inference"] == "whole" else crop
     windows = Windows(length, shortest=crop, skip_quiet=True)
-    return Model(
-        _Body(design, layers), _Heads(design, layers), windows=windows, pool_logits=card["refitted"]
-    )
+    stages = _Body(design, layers), _Heads(design, layers)
+    return Model(*stages, windows=windows, pool_logits=card["refitted"])

@@ -1,6 +1,5 @@
 """Folds of format 1 as graphs. They are converted once, into the cache, and checked."""
 
-import sys
 from contextlib import suppress
 from pathlib import Path
 
@@ -11,6 +10,7 @@ from earmark.data.decoded import ClipChangedError
 from earmark.data.scan_audio import file_stamp
 from earmark.errors import EarmarkError
 from earmark.inference.cards import CARD, Card
+from earmark.inference.progress import warn
 from earmark.system.files import cache_path, code_digest, digest, read_json, write_text
 from earmark.system.processes import process_pool
 
@@ -21,19 +21,12 @@ def converted(out: Path, folders: list[Path]) -> dict[Path, Path]:
     places = {}
     for folder in folders:
         trunk = folder / read_json(folder / CARD).get("trunk", "trunk")
-        files = sorted(
-            path for place in (folder, trunk) for path in place.glob("*") if path.is_file()
-        )
-        key = digest(str(folder), [file_stamp(path) for path in files], code)
-        places[folder] = (
-            cache_path("fetched", f"converted-{key}") / folder.parent.name / folder.name
-        )
+        files = sorted(path for path in [*folder.glob("*"), *trunk.glob("*")] if path.is_file())
+        name = f"converted-{digest(str(folder), [file_stamp(path) for path in files], code)}"
+        places[folder] = cache_path("fetched", name) / folder.parent.name / folder.name
     with FileLock(cache_path("fetched", ".converting.lock")):
         if missing := {folder: place for folder, place in places.items() if not _is_whole(place)}:
-            print(
-                "Converting an earlier Earmark's models, once. They stay as they are.",
-                file=sys.stderr,
-            )
+            warn("Converting an earlier Earmark's models, once. The originals are not changed.")
             with process_pool(1) as process:  # PyTorch stays out of the caller's process
                 process.submit(_convert, out, missing).result()
     return places

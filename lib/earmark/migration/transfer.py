@@ -22,10 +22,8 @@ class _Vgg(nn.Module):
 
     def __init__(self, widths: tuple[int, ...]) -> None:
         super().__init__()
-        self.mel, self.layers = (
-            mel_spectrogram(16000, n_fft=256, hop=160, bands=40),
-            nn.Sequential(),
-        )
+        self.mel = mel_spectrogram(16000, n_fft=256, hop=160, bands=40)
+        self.layers = nn.Sequential()
         for pair, (inputs, width) in enumerate(zip((1, *widths), widths, strict=False)):
             for channels in (inputs, width):
                 self.layers.append(nn.Conv2d(channels, width, 3, padding=1, bias=False))
@@ -37,7 +35,7 @@ class _Vgg(nn.Module):
 
 
 class _Described(nn.Module):
-    """The embedding, and what a ridge head read."""
+    """Gives the embedding, and the features that a ridge head was fitted on."""
 
     def __init__(self, trunk: Any) -> None:
         super().__init__()
@@ -54,13 +52,12 @@ class _Described(nn.Module):
         elif self.trunk.longest < math.inf:
             samples = samples[:, : round(self.trunk.longest * self.trunk.sample_rate) + 1]
         (_, *states), pooled = self.trunk.layers(samples)
-        heard = (states[0].shape[1] * length + whole - 1) // whole if whole else None
-        means = [x[:, :heard].mean(dim=1) for x in states]
+        unpadded = (states[0].shape[1] * length + whole - 1) // whole if whole else None
+        means = [x[:, :unpadded].mean(dim=1) for x in states]
         embedding = means[-1] if pooled is None else pooled
         parts = [embedding, means[len(means) // 3], means[2 * len(means) // 3]]
-        return embedding, torch.cat(
-            [nn.functional.layer_norm(x, (self.trunk.width,)) for x in parts], 1
-        )
+        scaled = [nn.functional.layer_norm(x, (self.trunk.width,)) for x in parts]
+        return embedding, torch.cat(scaled, dim=1)
 
 
 @cache

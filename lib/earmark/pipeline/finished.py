@@ -11,28 +11,27 @@ from earmark.errors import EarmarkError, suggest
 from earmark.inference.cards import CARD, FORMAT, Card, Detector
 from earmark.inference.listing import EXPERIMENT_MARKER, is_experiment
 from earmark.inference.review import NextRound
-from earmark.system.files import read_json
+from earmark.system.files import file_digest, read_json
+
+BLEND = "ensemble/blend.json"
 
 
 def finished_card(out: Path, member: str | None = None) -> Card:
-    """`out` may also be an exported folder."""
+    """The first blend of an experiment, or one `member`. `out` may also be an exported folder."""
     out = out.expanduser().resolve()
     if not is_experiment(out) and read_json(out / CARD).get("networks") and member is None:
-        card = Card.read(out)
-        if any(not network.windows and not network.python for network in card.networks):
-            raise EarmarkError(
-                f"{out} holds code that was pickled under an earlier Python, and would crash this "
-                "one. Run its predict.py under the Python that trained it, or train it again."
-            )
-        return card
-    facts, blend = _facts(out), read_json(out / "ensemble" / "blend.json")
+        return _exported_card(out)
+    facts, blend = _facts(out), read_json(out / BLEND)
     if member is None and not blend:
         raise EarmarkError(f"{out} has no finished blend. Finish the run, or name a member.")
-    powers, pooling = ({member: 1.0}, None) if member else (blend["powers"], blend["pooling"])
+    weights, pooling = ({member: 1.0}, None) if member else (blend["powers"], blend["pooling"])
+    fitted = blend.get("detectors", {}).get(member) if member else blend.get("detector")
     folders = {
         name: _fold_folders(out, name, blend.get("folds", {}).get(name, facts["folds"]), facts)
-        for name in powers
+        for name in weights
     }
+    if fitted or member is None:
+        require_current_blend(out, member)
     cards = _cards(out, [folder for own in folders.values() for folder in own])
     networks = []
     for name, own in folders.items():
@@ -41,17 +40,29 @@ def finished_card(out: Path, member: str | None = None) -> Card:
             networks += [
                 replace(
                     network,
-                    power=network.power * powers[name] / len(own),
+                    power=network.power * weights[name] / len(own),
                     pooling=str(pooling) if has_choice else network.pooling,
                     python="" if network.windows else network.python or _python(folder),
                 )
                 for network in cards[folder].networks
             ]
-    plain = [card.detector for card in cards.values() if card.detector]
-    detector = min(plain, key=lambda own: own.step, default=None)
-    if fitted := blend.get("detectors", {}).get(member) if member else blend.get("detector"):
-        detector = Detector(**fitted)
+    unfitted = [card.detector for card in cards.values() if card.detector]
+    detector = Detector(**fitted) if fitted else min(unfitted, key=lambda d: d.step, default=None)
     return Card(facts["classes"], facts["multilabel"], networks, detector)
+
+
+def require_current_blend(out: Path, member: str | None = None) -> None:
+    """Refuse blend weights, or a `member`'s thresholds, that were fitted to an earlier training."""
+    blend = read_json(out / BLEND)
+    for name in [member] if member else blend.get("powers", {}):
+        for fold, known in blend.get("trainings", {}).get(name, {}).items():
+            record = out / "members" / name / fold / PROVENANCE
+            if not record.is_file() or file_digest(record) != known:
+                notebook = "11_event_analysis" if blend.get("detector") else "05_ensemble"
+                raise EarmarkError(
+                    f"{fold} of {name} was trained again after the blend was made. "
+                    f"Run the notebook {notebook} again, or finish the run."
+                )
 
 
 def next_round(out: Path) -> NextRound | None:
@@ -72,6 +83,16 @@ def next_round(out: Path) -> NextRound | None:
     return NextRound(str(out / RECIPE), data, str(new), reviews)
 
 
+def _exported_card(folder: Path) -> Card:
+    card = Card.read(folder)
+    if any(not network.windows and not network.python for network in card.networks):
+        raise EarmarkError(
+            f"{folder} holds code that was pickled under an earlier Python, and could crash this "
+            "one. Run its predict.py under the Python that trained it, or train it again."
+        )
+    return card
+
+
 def _python(folder: Path) -> str:
     """The version that pickled this fold's model, such as "3.12". Format 2's cards lack it."""
     return read_json(folder / PROVENANCE)["libraries"]["python"].rpartition(".")[0]
@@ -81,7 +102,7 @@ def _facts(out: Path) -> dict[str, Any]:
     facts = read_json(out / EXPERIMENT_MARKER) if is_experiment(out) else {}
     if facts.get("format", 0) <= FORMAT and "fingerprint" in facts:
         return facts
-    from earmark.data.dataset import Dataset  # slow to import. It names any other trouble
+    from earmark.data.dataset import Dataset  # slow to import; it explains what is wrong
 
     dataset = Dataset.load(out)
     return facts | {"fingerprint": dataset.fingerprint, "folds": dataset.folds}
@@ -103,6 +124,7 @@ def _fold_folders(out: Path, name: str, folds: list[int], facts: dict[str, Any])
 
 
 def _cards(out: Path, folders: list[Path]) -> dict[Path, Card]:
+    """Each fold's card. Format 1 saved no graphs, so its folds are converted."""
     places = {folder: folder for folder in folders}
     if old := [folder for folder in folders if "kind" in read_json(folder / CARD)]:
         from earmark.migration.folds import converted
