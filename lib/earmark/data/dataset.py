@@ -1,8 +1,10 @@
 """The clip table, with what is known about the data as a whole."""
 
+import csv
 import os
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -15,6 +17,7 @@ from earmark.data.clips import Clips
 from earmark.data.out_folder import keep_edits
 from earmark.errors import EarmarkError
 from earmark.inference.listing import EXPERIMENT_MARKER
+from earmark.inference.submission_format import SAMPLED_ROWS
 from earmark.inference.text import escape_formula
 from earmark.system import written
 from earmark.system.files import digest, read_json, write_json
@@ -69,6 +72,15 @@ def _read_csv(path: Path, columns: dict[str, Any]) -> pd.DataFrame:
     return pd.read_csv(path, dtype=columns, keep_default_na=False, na_values=blank)
 
 
+def _earlier_cells(out: Path, root: Path) -> list[str]:
+    """`submission_cells` for formats 1 and 2, whose own submission has the sample's shape."""
+    for path in filter(Path.is_file, [out / "submission.csv", root / "sample_submission.csv"]):
+        with path.open(encoding="utf-8", errors="replace", newline="") as file:
+            rows = islice(csv.reader(file), 1, 1 + SAMPLED_ROWS)
+            return [row[1] for row in rows if len(row) == 2]
+    return []
+
+
 @dataclass(frozen=True)
 class Dataset:
     """The clip table of an experiment, with its classes, folds and annotations.
@@ -86,8 +98,7 @@ class Dataset:
         left_out: The problem of each training file that is not in `clips`.
         extras: The tables' unused columns, by `path`. It is not saved.
         group_rules: How groups are read from paths, as in `group_rules.py`.
-        submission_cells: The start of the sample submission's second column. Experiments of
-            formats 1 and 2 have None.
+        submission_cells: The start of the sample submission's second column.
         submission_rows: Its row ids, where each is a window of `submission_window` seconds.
         unlabelled: Paths under `root` that have not been decoded.
     """
@@ -109,7 +120,7 @@ class Dataset:
     events: pd.DataFrame | None = field(default=None, repr=False)
     submission_rows: list[str] = field(default_factory=list, repr=False)
     submission_window: float = 0.0
-    submission_cells: list[str] | None = field(default=None, repr=False)
+    submission_cells: list[str] = field(default_factory=list, repr=False)
     unlabelled: list[str] = field(default_factory=list, repr=False)
 
     summary, cautions, remarks = describe.summary, describe.cautions, describe.remarks
@@ -239,6 +250,8 @@ class Dataset:
             raise EarmarkError(f"{out} was written by a newer Earmark. Upgrade to open it.")
         facts = {k: v for k, v in facts.items() if k not in ("fingerprint", "folds")}
         facts["root"] = (out / facts["root"]).resolve()
+        if "submission_cells" not in facts:
+            facts["submission_cells"] = _earlier_cells(out, facts["root"])
         has_events = facts.pop("events", False)
         events = _read_csv(out / ANNOTATIONS, EVENT_COLUMNS) if has_events else None
         return cls(clips=_read_csv(out / "clips.csv", COLUMNS), events=events, **facts)

@@ -45,14 +45,16 @@ def groups_of(dataset: Dataset, recordings: pd.DataFrame) -> list[list[str]]:
         peers = in_time.groupby(values.where(values != ""))
         # By the clock, a recording can lie between two groups. It then belongs to both.
         matches[f"before {number}"], matches[f"after {number}"] = peers.ffill(), peers.bfill()
-        new = new.where(new != "", values)
+        if rule[0] != "folder":  # a folder such as test/ is no new group
+            new = new.where(new != "", values)
     is_alike = reader.has_form_of(slice(len(given), None), dataset.group_rules)
     by_key = {_key(name): name for name in set(train["group"]) - set(dataset.classes)}
     found, result = matches.fillna("").to_numpy(), []
     for row, path in enumerate(recordings["path"]):
         names = [given[row]] if given[row] else [*filter(None, found[row])]
         if not given[row] and not (names and is_alike[row]):
-            named = [by_key[run] for run in _runs(path) if run in by_key]
+            keys = [*_runs(path), *map(_key, path.split("/")[:-1])]
+            named = [by_key[key] for key in keys if key in by_key]
             names = [*named[:1], *names] or [new[row] if is_alike[row] else ""]
         result.append([*dict.fromkeys(filter(None, names))])
     return result

@@ -70,7 +70,7 @@ def read_dataset(
     extras = pd.DataFrame([row.extras for row in listings], paths, dtype=str).fillna("")
     rules = []
     if options.pattern and layout.grouped_by == "data.pattern":
-        rules.append(["pattern", NamePattern(options.pattern)._forms[0].pattern])
+        rules.append(["pattern", NamePattern(options.pattern).expression])
     dataset = Dataset(
         clips=clips[list(COLUMNS)].astype(COLUMNS),
         root=layout.root,
@@ -88,7 +88,7 @@ def read_dataset(
         events=None if layout.events is None else event_table(layout.events, clips),
         submission_rows=layout.submission_rows,
         submission_window=layout.submission_window,
-        submission_cells=getattr(layout, "submission_cells", None),
+        submission_cells=layout.submission_cells,
         unlabelled=layout.unlabelled,
     )
     dataset, count = with_groups(dataset, options, fold_count)
