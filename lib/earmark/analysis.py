@@ -1,76 +1,160 @@
-"""Where the analysis notebooks start: trained members, and a safe place for conclusions."""
+"""Where the analysis notebooks start: trained members, and a safe place for their results."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from earmark.data.out_folder import PROVENANCE
-from earmark.errors import EarmarkError
-from earmark.evaluation.members import Member, gather
-from earmark.experiment import Experiment, is_interactive, open_experiment, own_folder
+import pandas as pd
+
+from earmark.data.dataset import Dataset
+from earmark.errors import EarmarkError, suggest
+from earmark.evaluation import audit, leaderboard, predictions
+from earmark.evaluation.members import Member, gather, training_seconds
+from earmark.evaluation.targets import Blend, Target, target_of
+from earmark.experiment import Experiment, is_interactive, open_experiment, trained_experiments
 from earmark.system import shipped
 from earmark.system.terminal import console
+
+DEMOS = {
+    "classes": ("sketch", "demo", []),
+    "events": ("quick", "demo-events", ["steps=100", "folds=2"]),
+}
 
 
 @dataclass(frozen=True)
 class Analysis:
-    """`results` is OUT itself, or OUT/by-hand when a person reruns this on the runner's OUT."""
+    """An experiment's trained members, and the target that scores them.
+
+    `members` maps names to members, whose `table("oof")` and `table("test")` are probabilities by
+    file name. `results` is OUT, or OUT/by-hand when a person runs this on the runner's OUT.
+    """
 
     experiment: Experiment
+    target: Target
     members: dict[str, Member]
     results: Path
+    _blends: dict[str, Blend] = field(default_factory=dict)
 
+    @property
+    def dataset(self) -> Dataset:
+        return self.experiment.dataset
 
-def open_trained(out: str, data: str, *, notebook: dict[str, Any]) -> Experiment:
-    """With no `out` or `data`, what the training notebooks made on their own defaults.
+    def blend(
+        self,
+        weights: Mapping[str, float] | None = None,
+        fitted: bool = False,
+        pooling: str | None = None,
+    ) -> Blend:
+        """Blend the members that `weights` names, or all of them. Has `weights`, `oof` and `test`.
 
-    Where they have made nothing yet, two small members are trained.
-    """
-    if not out and not data and not any(own_folder(data).glob(f"members/*/fold*/{PROVENANCE}")):
-        from earmark.pipeline.start import run
+        If `fitted`, each fold's predictions get weights that were fitted on the other folds.
+        """
+        weights = weights or dict.fromkeys(self.members, 1.0)
+        for name in weights.keys() - self.members.keys():
+            raise EarmarkError(f"There is no member {name!r}. {suggest(name, list(self.members))}")
+        shares = {name: weight / sum(weights.values()) for name, weight in weights.items()}
+        spec = shares, fitted and len(shares) > 1, pooling
+        if repr(spec) not in self._blends:
+            self._blends[repr(spec)] = self.target.blend(self.members, *spec)
+        return self._blends[repr(spec)]
 
-        print("No notebook has trained a member yet, so two small ones are trained on the demo.")
-        place = shipped.outputs_folder() / "notebook-analysis"
-        with console.capture():
-            out = str(run("sketch", "demo", place, train_only=True))
-    return open_experiment(out, data, notebook=notebook)
+    def as_blend(
+        self,
+        weights: Mapping[str, float],
+        oof: pd.DataFrame,
+        test: pd.DataFrame,
+        pooling: str | None = None,
+    ) -> Blend:
+        """Tables of probabilities that you blended yourself, in the form that `save` takes."""
+        classes = self.dataset.classes
+        oof, test = (predictions.table(t.index, classes, t[classes].to_numpy()) for t in (oof, test))
+        return Blend({name: float(weight) for name, weight in weights.items()}, oof, test, pooling)
+
+    def member_scores(self) -> pd.DataFrame:
+        """The out-of-fold scores of the members and the constant guess, best first."""
+        rows = {
+            name: self.target.scores(self.blend({name: 1}).oof) | {"seconds": training_seconds([m])}
+            for name, m in self.members.items()
+        }
+        rows[leaderboard.CONSTANT] = self.target.constant_scores()
+        return leaderboard.ranked(rows, self.target.metric)
+
+    def save(self, blends: Mapping[str, Blend]) -> tuple[pd.DataFrame, list[str]]:
+        """Write the blends' tables, submissions and metrics.json. `predict` uses the first blend.
+
+        Returns the leaderboard, and sentences on what it shows.
+        """
+        alone = {name: self.blend({name: 1}) for name in self.members}
+        leaderboard.publish(self.results, self.target, self.members, alone, blends)
+        return leaderboard.leaderboard(self.results), leaderboard.caption(self.results).splitlines()
+
+    def save_suspects(self, oof: pd.DataFrame, keep: bool = False) -> tuple[pd.DataFrame, Path]:
+        """List the clips whose label `oof` doubts, likeliest mistake first, and write them.
+
+        Returns the list and its file. With `keep`, earlier lists stay as they are.
+        """
+        suspects = audit.suspects(self.dataset, oof)
+        return suspects, audit.write_suspects(self.results, suspects, in_use=keep)
 
 
 def open_analysis(
-    out: str,
-    data: str,
-    names: list[str],
-    folds: list[int],
+    out: str = "",
+    data: str = "",
+    member_names: list[str] | None = None,
+    only_folds: list[int] | None = None,
     *,
     notebook: dict[str, Any],
-    events: bool = False,
+    kind: str = "classes",
 ) -> Analysis:
-    """The named members, or all that share folds. `events` is for a notebook about detectors."""
-    if events and not out and not data:
-        out = _event_demo()
-    experiment = open_trained(out, data, notebook=notebook)
-    if events != (experiment.dataset.events is not None):
-        fitting = "04_oof_analysis and 05_ensemble" if events else "11_event_analysis"
-        raise EarmarkError(f"This data has {'no ' * events}event times. Analyse it with {fitting}.")
-    results = experiment.out
-    if (
-        is_interactive()
-        and (results / "steps" / ("11_event_analysis" if events else "05_ensemble")).exists()
-    ):
-        results /= "by-hand"
-        print("The runner's results are left as they are. This notebook writes into OUT/by-hand.")
+    """Open an experiment's trained members, to score and blend them.
+
+    Args:
+        out: The experiment's folder. With neither this nor `data`, it is the one that a notebook
+            trained last, or else a small one that is trained now on the demo data.
+        data: Without `out`, the data whose notebook experiment is meant.
+        member_names: The members to use. By default, all that are trained.
+        only_folds: The folds to use. By default, those that the members share.
+        notebook: The notebook's `globals()`.
+        kind: The kind of target that the notebook is written for, "classes" or "events".
+
+    Returns:
+        An `Analysis`. Its `target` has `score(oof)`, `interval(oof)` and `gain(oof, over)`.
+
+    Example:
+        analysis = em.open_analysis("outputs/quick-demo", notebook=globals())
+        analysis.target.score(analysis.blend(fitted=True).oof)
+    """
+    experiment = open_trained(out, data, notebook=notebook, kind=kind)
+    target, results = target_of(experiment.dataset), experiment.out
+    if target.kind != kind:
+        raise EarmarkError(
+            f"This notebook analyses {kind}, and {experiment.out} has {target.kind}. "
+            f"Open {target.audit or target.ensemble} instead."
+        )
     if is_interactive():
+        if (results / "steps" / target.ensemble).exists():
+            results /= "by-hand"  # the runner's results are left as they are
         print(f"Analysing {experiment.out}. Results are saved in {results}.")
-    return Analysis(experiment, gather(experiment.out, experiment.dataset, names, folds), results)
+    members = gather(experiment.out, experiment.dataset, member_names or [], only_folds or [])
+    trained = target.names[target.folds.isin(next(iter(members.values())).folds)]
+    return Analysis(experiment, target.on(trained), members, results)
 
 
-def _event_demo() -> str:
-    """What a training notebook made of demo-events, or else a brief training on it."""
-    if any((own := own_folder("demo-events")).glob(f"members/*/fold*/{PROVENANCE}")):
-        return str(own)
+def open_trained(
+    out: str, data: str, *, notebook: dict[str, Any], kind: str = "classes"
+) -> Experiment:
+    """The named experiment, or the one of this kind that was trained last, or a demo."""
+    if not out and not data:
+        own = (k for k in trained_experiments() if target_of(Dataset.load(k)).kind == kind)
+        out = str(next(own, None) or _train_demo(*DEMOS[kind]))
+    return open_experiment(out, data, notebook=notebook)
+
+
+def _train_demo(recipe: str, data: str, changes: list[str]) -> Path:
     from earmark.pipeline.start import run
 
-    print("No notebook has trained a detector yet, so a small one is trained on demo-events.")
-    place, changes = shipped.outputs_folder() / "notebook-event-analysis", ["steps=100", "folds=2"]
+    print(f"No notebook has trained a member yet, so small ones are trained on {data}.")
+    folder = shipped.outputs_folder() / f"notebook-analysis-{data}"
     with console.capture():
-        return str(run("quick", "demo-events", place, changes, train_only=True))
+        return run(recipe, data, folder, changes, train_only=True)

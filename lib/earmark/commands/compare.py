@@ -8,15 +8,10 @@ import pandas as pd
 from earmark.data.dataset import Dataset
 from earmark.data.out_folder import RECIPE
 from earmark.errors import EarmarkError
-from earmark.evaluation import predictions
-from earmark.evaluation.event_board import gain, read_events, summary
-from earmark.evaluation.event_fitting import scored_truth
 from earmark.evaluation.leaderboard import CONSTANT
-from earmark.evaluation.scores import constant_guess
-from earmark.evaluation.truth import Truth, learnable_rows
-from earmark.evaluation.verdict import warnings
+from earmark.evaluation.targets import target_of
+from earmark.evaluation.verdict import no_better_than_constant
 from earmark.pipeline.recipe import read_yaml
-from earmark.system.files import read_json
 from earmark.system.terminal import console, print_table
 
 
@@ -27,12 +22,7 @@ def compare(outs: list[Path]) -> None:
     if len(set(names)) < len(names):
         names = [f"{number}: {out}" for number, out in enumerate(outs, 1)]
     experiments = dict(zip(names, outs, strict=True))
-    kinds = {Dataset.load(out).events is None for out in outs}
-    if len(kinds) > 1:
-        raise EarmarkError(
-            "Some of these tag clips and others detect events, so no score compares."
-        )
-    scores, caption = (score_differences if kinds.pop() else event_differences)(experiments)
+    scores, caption = score_differences(experiments)
     differing = parameter_differences(experiments)
     if len(differing):
         print_table(differing, "Parameters that differ:")
@@ -76,73 +66,31 @@ def parameter_differences(experiments: dict[str, Path]) -> pd.DataFrame:
 
 
 def score_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, str]:
-    """Scores on the clips whose name, audio and label are the same everywhere, and a caption.
+    """Scores on the clips whose name, audio and answer are the same everywhere, and a caption.
 
     The metric is the first experiment's.
     """
-    datasets, oofs = {name: Dataset.load(out) for name, out in experiments.items()}, {}
+    targets, oofs = [], {}
     for name, out in experiments.items():
-        if not (out / "ensemble" / "oof.csv").exists():
+        whole = target_of(Dataset.load(out))
+        if not (out / "ensemble" / "blend.json").exists():
             raise EarmarkError(f"{out} has no finished blend to compare.")
-        oofs[name] = predictions.read(out / "ensemble" / "oof.csv")
-    first, *_ = experiments
-    facts = [
-        learnable_rows(datasets[k], oof.index)[["audio_id", "label"]] for k, oof in oofs.items()
-    ]
-    shared = set.intersection(*(set(rows.itertuples(name=None)) for rows in facts))
-    if not shared or any(
-        dataset.classes != datasets[first].classes for dataset in datasets.values()
-    ):
-        raise EarmarkError(
-            "These experiments differ in their classes or clips, so no score compares."
-        )
-    truth = Truth.headline(datasets[first], pd.Index(sorted(row[0] for row in shared)))
-    rows: dict[str, dict[str, Any]] = {}
-    for name, oof in oofs.items():
-        rows[name] = {truth.metric: truth.score(oof), "accuracy": truth.score(oof, "accuracy")}
-        if name != first:
-            gain = truth.gain(oof, over=oofs[first])
-            rows[name] |= {
-                "gain": gain.value,
-                "low": gain.low,
-                "high": gain.high,
-                "verdict": gain.verdict,
-            }
-    rows[CONSTANT] = {
-        metric: truth.score(constant_guess(datasets[first], truth.names, metric), metric)
-        for metric in (truth.metric, "accuracy")
-    }
+        own, oofs[name] = whole.saved(out)
+        targets.append(own)
+    if len(kinds := dict.fromkeys(own.kind for own in targets)) > 1:
+        raise EarmarkError(f"Scores of {' and of '.join(kinds)} can't be compared.")
+    if not (shared := set.intersection(*(own.answers() for own in targets))):
+        raise EarmarkError("These experiments differ in their classes or clips, so no score compares.")
+    target, first = targets[0].on(sorted(answer[0] for answer in shared)), next(iter(oofs.values()))
+    shown = list(dict.fromkeys([target.metric, *target.compared]))
+    rows = {name: target.scores(oof) for name, oof in oofs.items()}
+    if constant := target.constant_scores():
+        rows[CONSTANT] = constant
+    gains = {name: target.gain(oof, over=first) for name, oof in oofs.items() if oof is not first}
     caption = [
-        *warnings(datasets[first], truth, oofs),
-        f"First blends, out of fold, on {len(truth.names):,} shared clips. "
-        "Gains are over the first row.",
+        *no_better_than_constant(target, oofs),
+        f"First blends, out of fold, on the {target.scored_on} that they share. "
+        f"Gains in {target.metric_title} are over the first row.",
     ]
-    return pd.DataFrame(list(rows.values()), list(rows)), "\n".join(caption)
-
-
-def event_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, str]:
-    """Scores on the recordings whose name, audio and events are the same everywhere."""
-    found, scored, facts = {}, [], []
-    for name, out in experiments.items():
-        if not (out / "events" / "oof.csv").exists():
-            raise EarmarkError(f"{out} has no finished blend to compare.")
-        dataset, found[name] = Dataset.load(out), read_events(out / "events" / "oof.csv")
-        folds = next(iter(read_json(out / "ensemble" / "blend.json")["folds"].values()))
-        rows, truth = scored_truth(dataset, dataset.train.index[dataset.train["fold"].isin(folds)])
-        events = {fname: own.to_csv(index=False) for fname, own in truth.groupby("fname")}
-        facts.append(
-            {(fname, sound, events.get(fname)) for fname, sound in rows["audio_id"].items()}
-        )
-        scored.append((rows, truth))
-    if not (shared := sorted(fact[0] for fact in set.intersection(*facts))):
-        raise EarmarkError("These experiments share no annotated recording, so no score compares.")
-    rows, truth = scored[0][0].loc[shared], scored[0][1]
-    first, table = next(iter(found.values())), {}
-    for name, own in found.items():
-        table[name] = summary(own, truth, rows)[0].drop(["low", "high", "macro F1"]).to_dict()
-        table[name] |= {} if own is first else gain(own, first, truth, rows)
-    caption = (
-        f"First blends, out of fold, on {len(shared):,} shared recordings. "
-        "Gains in event F1 are over the first row."
-    )
-    return pd.DataFrame(list(table.values()), list(table)), caption
+    table = pd.DataFrame.from_dict(rows, "index")[shown]
+    return table.join(pd.DataFrame.from_dict(gains, "index")), "\n".join(caption)

@@ -1,4 +1,4 @@
-"""The label audit: which labels the models that never met a clip disagree with most."""
+"""The label audit: the labels that out-of-fold predictions disagree with most."""
 
 import os
 from itertools import count
@@ -9,15 +9,16 @@ import pandas as pd
 
 from earmark.data import labels
 from earmark.data.dataset import Dataset
-from earmark.evaluation.truth import Truth, learnable_rows
+from earmark.evaluation import metrics
+from earmark.evaluation.classes import Classes
 from earmark.inference.logits import logits, probabilities
 from earmark.inference.text import escape_formula
-from earmark.readers.tables import write_table
-from earmark.system.files import file_digest, read_json, write_json
+from earmark.system import written
+from earmark.system.files import read_json, write_json
 
 WRONG_IF_VERIFIED, WRONG_IF_UNVERIFIED = 0.02, 0.25
 COLUMNS = ["fname", "label", "suggested", "score"]
-RECORD = "steps/suspects.json"
+RECORD = "steps/suspects.json"  # for the report, since the user may edit the list itself
 
 
 def suspects(dataset: Dataset, oof: pd.DataFrame) -> pd.DataFrame:
@@ -25,50 +26,43 @@ def suspects(dataset: Dataset, oof: pd.DataFrame) -> pd.DataFrame:
 
     `score` is the chance that the label is wrong, by Bayes' rule from the prediction and from how
     often a verified or unverified label is taken to be wrong. Clips that the user has reviewed are
-    left out, and so are those of a class that their model never met.
+    left out, and so are those of a class that their model was not trained on.
     """
-    rows = learnable_rows(dataset, oof.index)
-    truth = Truth.of(dataset, rows)
-    scores, guesses = truth.scores(oof), truth.guesses(oof)
-    prior = np.where(rows["verified"], WRONG_IF_VERIFIED, WRONG_IF_UNVERIFIED)
+    rows, classes = Classes(dataset, oof.index).learnable, np.array(dataset.classes)
+    targets, scores = dataset.targets(rows["label"]), oof.loc[rows.index, classes].to_numpy()
+    guesses = metrics.guesses(scores, dataset.multilabel)
     if dataset.multilabel:
-        guesses[np.arange(len(rows)), scores.argmax(axis=1)] = 1
-        against = np.abs(truth.targets - scores).max(axis=1)
+        labelled = targets.any(axis=1)  # for these, the top class is a guess however low it scores
+        guesses[labelled, scores[labelled].argmax(axis=1)] = True
+        against = np.abs(targets - scores).max(axis=1)
     else:
-        against = 1 - (truth.targets * scores).sum(axis=1)
-    odds = logits(against, multilabel=True) + np.log(prior / (1 - prior) / (len(truth.classes) - 1))
-    names = [np.array(truth.classes)[row > 0].tolist() for row in guesses]
+        against = 1 - (targets * scores).sum(axis=1)
+    prior = np.where(rows["verified"], WRONG_IF_VERIFIED, WRONG_IF_UNVERIFIED)
+    odds = logits(against, multilabel=True) + np.log(prior / (1 - prior) / max(len(classes) - 1, 1))
+    names = [classes[row].tolist() for row in guesses]
     suggested = [labels.join(row) if dataset.multilabel else row[0] for row in names]
     table = rows.assign(suggested=suggested, score=probabilities(odds, multilabel=True), odds=odds)
     reviewed = (rows["correction"] != "") | (rows["excluded"] == 1)
-    table = table[(guesses != truth.targets).any(axis=1) & ~reviewed]
+    table = table[(guesses != targets).any(axis=1) & ~reviewed]
     return table.sort_values("odds", ascending=False, kind="stable")[COLUMNS]
 
 
-def questions(table: pd.DataFrame) -> pd.Series:
-    """Each suspect as a question to put to a listener."""
-    asked = [f"{row.label}, or {row.suggested}? ({row.score:.2f})" for row in table.itertuples()]
-    return pd.Series(asked, table.index, dtype=object)
-
-
 def write_suspects(out: Path, table: pd.DataFrame, *, in_use: bool = False) -> Path:
-    """Write OUT/suspects.csv, or beside it if that would change a list that is not ours alone.
+    """Write OUT/suspects.csv, or suspects-2.csv and so on if the user has edited that.
 
-    A list is the user's once they have edited it, and with `in_use`, when a recipe may name it.
+    With `in_use`, a recipe may name an earlier list, so no list is changed.
     """
-    written = read_json(out / RECORD)
-    rows = [[*row[:3], f"{row[3]:.5g}"] for row in table.itertuples(index=False)]
-    newest = written.get("newest", {})
+    safe = table.assign(**{column: table[column].map(escape_formula) for column in COLUMNS[:3]})
+    text = safe.to_csv(index=False, float_format="%.5g", lineterminator="\n")
+    content = text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel needs the mark
     for number in count(1):
         path = out / ("suspects.csv" if number == 1 else f"suspects-{number}.csv")
-        ours = path.is_file() and file_digest(path) == written.get(path.name)
-        unchanged = newest == {"file": path.name, "rows": rows}
-        if not os.path.lexists(path) or (ours and (unchanged or not in_use)):
+        if path.is_file() and path.read_bytes() == content:
             break
-    safe = [[*map(escape_formula, row[:3]), row[3]] for row in rows]
-    write_table(path, COLUMNS, safe, for_spreadsheets=True)
-    written |= {path.name: file_digest(path), "newest": {"file": path.name, "rows": rows}}
-    write_json(out / RECORD, written)
+        if not os.path.lexists(path) or (written.is_ours(path) and not in_use):
+            written.write(path, content)
+            break
+    write_json(out / RECORD, {"newest": {"file": path.name, "rows": table.to_numpy().tolist()}})
     return path
 
 

@@ -1,6 +1,9 @@
-"""One class's detections against its true events, as arrays of (recording number, start, end)."""
+"""Matching detections to true events. Both are arrays of (key, start, end).
 
-from typing import Literal, NamedTuple
+Only events with the same key can match. A key is a whole number for a recording and a class.
+"""
+
+from typing import Literal
 
 import numpy as np
 
@@ -11,26 +14,8 @@ SEGMENT_SECONDS = 1.0
 EXACT = 1e-9  # so that rounding doesn't decide a case that lies on a limit
 
 
-class Counts(NamedTuple):
-    hits: int
-    false_alarms: int
-    misses: int
-
-    @property
-    def f1(self) -> float:
-        """NaN with nothing to find and nothing found."""
-        total = 2 * self.hits + self.false_alarms + self.misses
-        return 2 * self.hits / total if total else np.nan
-
-
-def count_matches(found: np.ndarray, truth: np.ndarray, rule: Rule = "iou") -> Counts:
-    """Both are (events, 3). Under "segment", the counts are of seconds."""
-    hits, detected, true = (len(part) for part in outcomes(found, truth, rule))
-    return Counts(hits, detected - hits, true - hits)
-
-
 def outcomes(found: np.ndarray, truth: np.ndarray, rule: Rule) -> tuple[np.ndarray, ...]:
-    """The recording of each hit, of each detection and of each true event."""
+    """The keys of the hits, the detections and the true events; for "segment", of seconds."""
     if rule == "segment":
         ours, theirs = _segments(found), _segments(truth)
         return tuple(keys >> 32 for keys in (np.intersect1d(ours, theirs, True), ours, theirs))
@@ -59,8 +44,16 @@ def match(found: np.ndarray, truth: np.ndarray, rule: Rule = "iou") -> np.ndarra
     return csgraph.maximum_bipartite_matching(graph, perm_type="column")
 
 
+def inside(keys: np.ndarray, times: np.ndarray, spans: np.ndarray) -> np.ndarray:
+    """Whether each of these times lies in a span with its key."""
+    stride = max(times.max(initial=0), spans[:, 2].max(initial=0)) + 1
+    starts, ends = np.sort(spans[:, 1:] + stride * spans[:, :1], axis=0).T
+    places = times + stride * keys
+    return starts.searchsorted(places, "right") > ends.searchsorted(places, "right")
+
+
 def _nearby(found: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pairs of rows that could match, from a search with the recordings laid end to end."""
+    """Pairs of rows that could match, from a search with the keys laid end to end."""
     stride, reach = max(found[:, 2].max(), truth[:, 2].max()) + 10, 2 * COLLAR_SECONDS
     ours, theirs = (events[:, 1:] + stride * events[:, :1] for events in (found, truth))
     order = np.argsort(theirs[:, 0], kind="stable")
@@ -71,7 +64,7 @@ def _nearby(found: np.ndarray, truth: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 
 def _segments(events: np.ndarray) -> np.ndarray:
-    """A sorted key for each segment that an event touches; its high bits are the recording."""
+    """A sorted number for each segment that an event touches. Its high bits are the key."""
     first = np.floor(events[:, 1] / SEGMENT_SECONDS + EXACT).astype(np.int64)
     last = np.ceil(events[:, 2] / SEGMENT_SECONDS - EXACT).astype(np.int64)
     rows, segments = _ranges(first, last)

@@ -1,22 +1,61 @@
-"""Scores of a table of detections against a table of true events: fname, start, end, label."""
+"""Scores of a table of detections against a table of true events: fname, start, end, label.
 
-from collections.abc import Iterator
+The true events may have a column `present`. Its unknown spans are not scored: a detection whose
+middle lies in one is no false alarm. Such a span holds for its label, or for all if it has none.
+"""
+
 from dataclasses import astuple
 
 import numpy as np
 import pandas as pd
 
-from earmark.evaluation.event_matching import Rule, match, outcomes
+from earmark.data.dataset import PRESENT, UNKNOWN
+from earmark.evaluation.event_matching import Rule, inside, match, outcomes
 from earmark.evaluation.intervals import Estimate, resampled
 
 EVENT_F1 = "event F1"
 RULES: dict[str, Rule] = {EVENT_F1: "iou", "collar F1": "collar", "segment F1": "segment"}
 FALSE_ALARMS = "false alarms an hour"
-MICRO, MACRO = "micro", "macro"
+UNSEEN_ALARMS = -np.log(0.025)  # with none seen, the upper 95% bound on their expected number
+IGNORED = -2
+
+
+class Annotations:
+    """The events of the recordings in `names`, as the arrays that `event_matching` takes."""
+
+    def __init__(self, events: pd.DataFrame, names: pd.Index, classes: list[str]) -> None:
+        self.names, self.classes = names, pd.Index(classes)
+        present = events.get("present", pd.Series(PRESENT, events.index))
+        self.table, self.unknown_spans = events[present == PRESENT], events[present == UNKNOWN]
+        labels = [[label] if label else classes for label in self.unknown_spans["label"]]
+        unknown = self.unknown_spans.assign(label=labels).explode("label")
+        self.true = self.array(self.table)
+        self.unknown = self.array(unknown[unknown["label"].isin(classes)])
+
+    def array(self, events: pd.DataFrame) -> np.ndarray:
+        keys = self.names.get_indexer(pd.Index(events["fname"])) * len(self.classes)
+        keys += self.classes.get_indexer(pd.Index(events["label"]))
+        return np.c_[keys, events[["start", "end"]].to_numpy(float)]
+
+    def match(self, found: np.ndarray) -> np.ndarray:
+        """For each detection, the row of its true event, -1 for a false alarm, or `IGNORED`."""
+        partners = match(found, self.true)
+        is_unknown = inside(found[:, 0], found[:, 1:].mean(axis=1), self.unknown)
+        return np.where(is_unknown & (partners < 0), IGNORED, partners)
+
+
+def matched(found: pd.DataFrame, events: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The scored detections and events. `matched` is false for false alarms and for misses."""
+    names, classes = (sorted({*events[key], *found[key]}) for key in ("fname", "label"))
+    truth = Annotations(events, pd.Index(names), classes)
+    partners = truth.match(truth.array(found))
+    caught = np.isin(np.arange(len(truth.table)), partners)
+    found = found.assign(matched=partners >= 0)[partners != IGNORED]
+    return found, truth.table.assign(matched=caught)
 
 
 def event_scores(
-    found: pd.DataFrame, truth: pd.DataFrame, seconds: pd.Series, groups: pd.Series | None = None
+    found: pd.DataFrame, events: pd.DataFrame, seconds: pd.Series, groups: pd.Series | None = None
 ) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Overall scores by (metric, average), and each class's by (metric, label).
 
@@ -24,91 +63,45 @@ def event_scores(
     name; rows of others are left out. Intervals resample recordings, or their `groups`. The macro
     average is over classes with true events. Precision, recall and false alarms go with event F1.
     """
-    found, truth = (events[events["fname"].isin(seconds.index)] for events in (found, truth))
-    classes = sorted({*truth["label"], *found["label"]})
-    sources = np.arange(len(seconds)) if groups is None else groups[seconds.index].to_numpy()
-    arrays = list(_by_class(found, truth, classes, seconds.index))
+    found, events = (table[table["fname"].isin(seconds.index)] for table in (found, events))
+    found, true_events = matched(found, events)
+    classes = sorted({*true_events["label"], *found["label"]})
+    truth, shape = Annotations(events, seconds.index, classes), (len(seconds), len(classes))
+    drawn = np.arange(len(seconds)) if groups is None else groups[seconds.index].to_numpy()
     terms = {}
     for name, rule in RULES.items():
-        counts = np.zeros((3, len(seconds), len(classes)))
-        for column, (ours, theirs) in enumerate(arrays):
-            for kind, recordings in enumerate(outcomes(ours, theirs, rule)):
-                counts[kind, :, column] = np.bincount(recordings, minlength=len(seconds))
-        hits, detected, true = counts
-        terms[name] = 2 * hits, detected + true
+        hits, detected, true = (
+            np.bincount(keys, minlength=shape[0] * shape[1]).reshape(shape)
+            for keys in outcomes(truth.array(found), truth.true, rule)
+        )
+        terms[name] = hits, (detected + true) / 2
         if rule == "iou":
             terms |= {"precision": (hits, detected), "recall": (hits, true)}
-            false = detected - hits
+            false_alarms, occurs = detected - hits, true.any(axis=0)
+    unscored = truth.unknown_spans[truth.unknown_spans["label"] == ""]
+    unscored_seconds = (unscored["end"] - unscored["start"]).groupby(unscored["fname"]).sum()
+    hours = (seconds - unscored_seconds.reindex(seconds.index, fill_value=0)).clip(0) / 3600
 
-    def estimate(earned: np.ndarray, possible: np.ndarray) -> tuple[float, ...]:
-        return astuple(Estimate.of(resampled((earned, possible), sources)))
+    def ratio(earned: np.ndarray, possible: np.ndarray) -> tuple[float, ...]:
+        estimate = Estimate.of(resampled((earned, possible), drawn))
+        return astuple(estimate.widened(possible.sum(), 0, 1))
 
-    overall, per_class = {}, {}
-    occurs, hours = np.isin(classes, list(set(truth["label"]))), seconds.to_numpy()[:, None] / 3600
+    def rate(alarms: np.ndarray) -> tuple[float, ...]:
+        own = Estimate.of(resampled((alarms[:, None], hours.to_numpy(float)[:, None]), drawn))
+        return own.value, own.low, max(own.high, own.value + UNSEEN_ALARMS / (hours.sum() or np.nan))
+
+    overall, by_class = {}, {}
     for name, parts in terms.items():
-        overall[name, MICRO] = estimate(*(part.sum(axis=1, keepdims=True) for part in parts))
+        overall[name, "micro"] = ratio(*(part.sum(axis=1, keepdims=True) for part in parts))
         if name in RULES:
-            overall[name, MACRO] = estimate(*(part[:, occurs] for part in parts))
+            overall[name, "macro"] = ratio(*(part[:, occurs] for part in parts))
         for column, label in enumerate(classes):
-            per_class[name, label] = estimate(*(part[:, [column]] for part in parts))
-    overall[FALSE_ALARMS, MICRO] = estimate(false.sum(axis=1, keepdims=True), hours)
-    for column, label in enumerate(classes):
-        per_class[FALSE_ALARMS, label] = estimate(false[:, [column]], hours)
-    return _table(overall, "average"), _table(per_class, "label")
-
-
-def f1_gain(
-    found: pd.DataFrame,
-    over: pd.DataFrame,
-    truth: pd.DataFrame,
-    seconds: pd.Series,
-    groups: pd.Series,
-) -> Estimate:
-    """How much higher event F1 is for `found` than for `over`, on the same resamples."""
-
-    def counted(events: pd.DataFrame) -> np.ndarray:
-        return (
-            events["fname"].value_counts().reindex(seconds.index, fill_value=0).to_numpy()[:, None]
-        )
-
-    def f1(events: pd.DataFrame) -> np.ndarray:
-        terms = (
-            2 * counted(matched(events, truth)[0].query("matched")),
-            counted(events) + counted(truth),
-        )
-        return resampled(terms, groups[seconds.index].to_numpy())
-
-    return Estimate.of(f1(found) - f1(over))
-
-
-def matched(
-    found: pd.DataFrame, truth: pd.DataFrame, rule: Rule = "iou"
-) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """Both tables with a column `matched`, which is false for false alarms and for misses."""
-    classes = sorted({*truth["label"]} & {*found["label"]})
-    names = pd.Index(sorted({*truth["fname"], *found["fname"]}))
-    hit, caught = np.zeros(len(found), bool), np.zeros(len(truth), bool)
-    for label, arrays in zip(classes, _by_class(found, truth, classes, names), strict=True):
-        partners = match(*arrays, rule)
-        hit[np.flatnonzero(found["label"] == label)[partners >= 0]] = True
-        caught[np.flatnonzero(truth["label"] == label)[partners[partners >= 0]]] = True
-    return found.assign(matched=hit), truth.assign(matched=caught)
-
-
-def as_array(events: pd.DataFrame, names: pd.Index) -> np.ndarray:
-    """(events, 3) as `count_matches` takes them, with each recording as its place in `names`."""
-    columns = [names.get_indexer(pd.Index(events["fname"])), events["start"], events["end"]]
-    return np.column_stack([np.asarray(column, float) for column in columns])
-
-
-def _by_class(
-    found: pd.DataFrame, truth: pd.DataFrame, classes: list[str], names: pd.Index
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    ours, theirs = as_array(found, names), as_array(truth, names)
-    for label in classes:
-        yield ours[np.asarray(found["label"] == label)], theirs[np.asarray(truth["label"] == label)]
+            by_class[name, label] = ratio(*(part[:, [column]] for part in parts))
+    overall[FALSE_ALARMS, "micro"] = rate(false_alarms.sum(axis=1))
+    by_class |= {(FALSE_ALARMS, k): rate(own) for k, own in zip(classes, false_alarms.T, strict=True)}
+    return _table(overall, "average"), _table(by_class, "label")
 
 
 def _table(rows: dict[tuple[str, str], tuple[float, ...]], level: str) -> pd.DataFrame:
     index = pd.MultiIndex.from_tuples(list(rows), names=["metric", level])
-    return pd.DataFrame(list(rows.values()), index, ["value", "low", "high"])
+    return pd.DataFrame(list(rows.values()), index, ["value", "low", "high"], dtype=float)

@@ -45,6 +45,15 @@ def read(folder: Path, part: str) -> dict[str, Track]:
     return {name: Track(own, index["step"]) for name, own in zip(frames, parts, strict=True)}
 
 
+def read_all(folders: Iterable[Path], part: str) -> dict[str, list[Track]]:
+    """A recording has one track in "oof", and in "test" one from each folder."""
+    tracks: dict[str, list[Track]] = {}
+    for folder in folders:
+        for name, track in read(folder, part).items():
+            tracks.setdefault(name, []).append(track)
+    return tracks
+
+
 def blended(tracks: Sequence[tuple[Track, float]], step: float) -> Iterator[np.ndarray]:
     """Runs of probabilities every `step` seconds, from tracks' logits in these shares."""
     from scipy.special import expit  # several times faster than NumPy, and slow to import

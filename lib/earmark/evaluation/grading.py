@@ -9,8 +9,8 @@ import pandas as pd
 from earmark.data import labels
 from earmark.errors import EarmarkError, format_list
 from earmark.evaluation import metrics
-from earmark.evaluation.competition import default_metric
-from earmark.evaluation.scores import main_metric, score_labels
+from earmark.evaluation.classes import score_labels
+from earmark.evaluation.competition import default_metric, ranking_metric
 from earmark.evaluation.submission import require_same_clips
 from earmark.evaluation.window_truth import window_answers
 from earmark.inference.submission_format import Shape, positive_class, shape_of, window_seconds
@@ -110,7 +110,7 @@ def _usual_metrics(shape: Shape, multilabel: bool, windows: bool) -> list[str]:
         return ["macro_f1", "accuracy"]
     if shape.count > 1:
         return ["map3"]
-    others = [main_metric(multilabel), "roc_auc"] if shape.kind == "columns" else ["accuracy"]
+    others = [ranking_metric(multilabel), "roc_auc"] if shape.kind == "columns" else ["accuracy"]
     first = default_metric(shape, multilabel=multilabel, windows=windows)
     return list(dict.fromkeys([first, *others]))
 

@@ -1,4 +1,4 @@
-"""95% bootstrap intervals that resample whole sources."""
+"""95% bootstrap intervals that resample whole groups."""
 
 from dataclasses import dataclass
 from functools import lru_cache
@@ -8,7 +8,7 @@ import numpy as np
 from earmark.evaluation.metrics import Terms, mean_ratio
 
 RESAMPLES = 1000
-MOST_BLOCKS = 1000  # more sources are drawn in random blocks, which leaves the spread as it is
+MOST_BLOCKS = 1000  # more groups are drawn in random blocks, which leaves the spread as it is
 
 
 @dataclass(frozen=True)
@@ -26,8 +26,8 @@ class Estimate:
         bounds = np.quantile(draws, [0.025, 0.975]) if len(draws) else [np.nan, np.nan]
         return cls(*np.clip([values[0], *bounds], least, most).round(12).tolist())
 
-    def widened(self, clips: int, least: float, most: float) -> Estimate:
-        """With room for a kind of clip that so few may have missed, which no resample can show.
+    def widened(self, clips: float, least: float, most: float) -> Estimate:
+        """With room for a kind of mistake that so few clips may lack, which no resample shows.
 
         For a perfect score, this is Clopper and Pearson's exact bound.
         """
@@ -37,18 +37,13 @@ class Estimate:
         low, high = (round(self.value + unseen * (end - self.value), 12) for end in (least, most))
         return Estimate(self.value, min(self.low, low), max(self.high, high))
 
-    @property
-    def verdict(self) -> str:
-        """For a difference: whether its interval leaves out zero."""
-        return "more than noise" if self.low > 0 or self.high < 0 else "within noise"
 
-
-def resampled(terms: Terms, sources: np.ndarray) -> np.ndarray:
-    """The metric, then its value on each resample. The same sources are always drawn alike."""
-    if not len(sources):
+def resampled(terms: Terms, groups: np.ndarray) -> np.ndarray:
+    """The metric, then its value on each resample. The same groups are always drawn alike."""
+    if not len(groups):
         return np.full(1 + RESAMPLES, np.nan)
-    source = np.unique(sources, return_inverse=True)[1]
-    block = np.random.default_rng(0).permutation(source.max() + 1)[source] % MOST_BLOCKS
+    group = np.unique(groups, return_inverse=True)[1]
+    block = np.random.default_rng(0).permutation(group.max() + 1)[group] % MOST_BLOCKS
     counts = _draws(int(block.max()) + 1)
     earned, possible = (
         counts @ np.stack([np.bincount(block, column) for column in part.T], axis=1)

@@ -1,4 +1,4 @@
-"""Members and blends side by side: the tables that show them, and metrics.json that keeps them."""
+"""Members and blends side by side: metrics.json, which keeps them, and the table that shows them."""
 
 import json
 from collections.abc import Mapping
@@ -7,153 +7,79 @@ from typing import Any
 
 import pandas as pd
 
-from earmark.data.dataset import Dataset
-from earmark.evaluation import metrics, predictions, scores, verdict
-from earmark.evaluation.competition import headline_metric
-from earmark.evaluation.ensemble import Blend, blend
-from earmark.evaluation.event_metrics import EVENT_F1
+from earmark.data.out_folder import PROVENANCE, keep_edits
 from earmark.evaluation.members import Member, training_seconds
-from earmark.evaluation.submission import has_submission, submission, write_submission
-from earmark.evaluation.truth import Truth
-from earmark.system.files import read_json, write_json
+from earmark.evaluation.metrics import METRICS
+from earmark.evaluation.targets import Blend, Target
+from earmark.evaluation.verdict import BLEND, judge
+from earmark.system import written
+from earmark.system.files import file_digest, read_json
 
 BLEND_PRODUCTS = ("metrics.json", "submission.csv", "submissions", "ensemble")
 CONSTANT = "constant guess"
-Specs = Mapping[str, Mapping[str, Any]]
-
-
-def tables(
-    members: Mapping[str, Member], part: str, pooling: str | None = None
-) -> dict[str, pd.DataFrame]:
-    """Each member's "oof" or "test" table."""
-    return {name: member.table(part, pooling) for name, member in members.items()}
-
-
-def make_blends(dataset: Dataset, members: Mapping[str, Member], specs: Specs) -> dict[str, Blend]:
-    return {
-        name: blend(
-            dataset,
-            tables(members, "oof", spec.get("pooling")),
-            spec["weights"],
-            fitted=spec.get("fitted", False),
-        )
-        for name, spec in specs.items()
-    }
-
-
-def by_fold(dataset: Dataset, members: Mapping[str, Member]) -> pd.DataFrame:
-    """The headline score of each member (rows) on each fold (columns)."""
-    oofs = tables(members, "oof")
-    folds = dataset.train["fold"].loc[next(iter(oofs.values())).index]
-    parts = {f"fold {k}": Truth.headline(dataset, rows.index) for k, rows in folds.groupby(folds)}
-    scores = {k: [truth.score(oof) for oof in oofs.values()] for k, truth in parts.items()}
-    return pd.DataFrame(scores, list(oofs))
-
-
-def member_scores(dataset: Dataset, members: Mapping[str, Member]) -> pd.DataFrame:
-    """The members and the constant guess, from best to worst."""
-    oofs = tables(members, "oof")
-    rows = {
-        name: scores.oof_scores(dataset, oof) | {"seconds": training_seconds([members[name]])}
-        for name, oof in oofs.items()
-    }
-    rows[CONSTANT] = scores.constant_scores(dataset, next(iter(oofs.values())).index)
-    return _sorted(rows, headline_metric(dataset))
-
-
-def against_best(
-    dataset: Dataset, members: Mapping[str, Member], blends: Mapping[str, Blend]
-) -> pd.DataFrame:
-    """Each blend's gain over the best of its own members, on the same clips."""
-    oofs, rows = tables(members, "oof"), {}
-    for name, made in blends.items():
-        truth = Truth.headline(dataset, made.oof.index)
-        merits = {member: truth.sign * truth.score(oofs[member]) for member in made.powers}
-        best = max(merits, key=merits.__getitem__)
-        gain = truth.gain(made.oof, over=oofs[best])
-        rows[name] = {
-            truth.metric: truth.score(made.oof),
-            "best member": best,
-            "its score": truth.sign * merits[best],
-        }
-        rows[name] |= {"gain": gain.value, "low": gain.low, "high": gain.high}
-        rows[name]["verdict"] = gain.verdict
-    return pd.DataFrame.from_dict(rows, "index")
+Blends = Mapping[str, Blend]
 
 
 def publish(
-    out: Path,
-    dataset: Dataset,
-    members: Mapping[str, Member],
-    blends: Mapping[str, Blend],
-    specs: Specs,
+    out: Path, target: Target, members: Mapping[str, Member], alone: Blends, blends: Blends
 ) -> None:
-    """Write every blend's submission, the first blend's tables, and metrics.json."""
-    poolings = {name: specs[name].get("pooling") for name in blends}
-    tests = {
-        name: made.of(tables(members, "test", poolings[name])) for name, made in blends.items()
-    }
+    """Write the blends' tables, blend.json and metrics.json. `alone` has each member by itself."""
     name, first = next(iter(blends.items()))
-    predictions.write(out / "ensemble" / "oof.csv", first.oof)
-    folds = {member: members[member].folds for member in members}
-    recipe = {"name": name, "powers": first.powers, "pooling": poolings[name], "folds": folds}
-    write_json(out / "ensemble" / "blend.json", recipe)
-    if has_submission(dataset):
-        predictions.write(out / "ensemble" / "test.csv", tests[name])
-        for other, test in tests.items():
-            table = submission(dataset, test)
-            write_submission(out / "submissions" / f"{other}.csv", table)
-            if other == name:
-                write_submission(out / "submission.csv", table)
-    record = json.dumps(_record(dataset, members, blends, tests))
-    write_json(out / "metrics.json", json.loads(record, parse_constant=lambda _: None))  # no NaN
 
+    def row(blend: Blend) -> dict[str, float]:
+        seconds = training_seconds(members[member] for member in blend.weights)
+        return target.scores(blend.oof) | target.test_scores(blend.test) | {"seconds": seconds}
 
-def _record(
-    dataset: Dataset,
-    members: Mapping[str, Member],
-    blends: Mapping[str, Blend],
-    tests: Mapping[str, pd.DataFrame],
-) -> dict[str, Any]:
-    first = next(iter(blends.values())).oof
-    truth, ranking = Truth.headline(dataset, first.index), scores.main_metric(dataset.multilabel)
-
-    def row(oof: pd.DataFrame, test: pd.DataFrame, *trained: str) -> dict[str, float]:
-        seconds = training_seconds([members[name] for name in trained])
-        found = scores.oof_scores(dataset, oof) | scores.scores_on_test(dataset, test)
-        return found | {ranking: truth.score(oof, ranking), "seconds": seconds}
-
-    constant = scores.constant_scores(dataset, first.index)
-    constant[ranking] = truth.score(scores.constant_guess(dataset, first.index, ranking), ranking)
-    oofs = tables(members, "oof")
-    return {
-        "metric": truth.metric,
-        "scored_on": verdict.scored_on(dataset, truth),
-        "members": {name: row(oofs[name], members[name].table("test"), name) for name in members},
-        "blends": {name: row(b.oof, tests[name], *b.powers) for name, b in blends.items()},
-        "constant_guess": constant,
-        "unscored_classes": dataset.unscorable,
-        "verdict": verdict.judge(dataset, oofs, {name: b.oof for name, b in blends.items()}),
-        "by_class": truth.by_class(first).to_dict("index"),
-        "confused_pairs": truth.confused_pairs(first).to_dict("records"),
+    files = target.files(blends)
+    record = {
+        "metric": target.metric,
+        "scored_on": target.scored_on,
+        "members": {key: row(blend) for key, blend in alone.items()},
+        "blends": {key: row(blend) for key, blend in blends.items()},
+        "verdict": judge(target, alone, blends, has_submission="submission.csv" in files),
     }
+    if constant := target.constant_scores():
+        record["constant_guess"] = constant
+    recipe = {
+        "name": name,
+        "powers": first.weights,
+        "pooling": first.pooling,
+        "folds": {key: member.folds for key, member in members.items()},
+        "trainings": {key: _trainings(member) for key, member in members.items()},
+    }
+    files["ensemble/blend.json"] = _json(recipe | target.settings(first, alone))
+    files["metrics.json"] = _json(record | target.details(first))  # last: it marks the end
+    for line in keep_edits(out, [out / path for path in files]):
+        print(line)
+    for path, text in files.items():
+        written.write(out / path, text.encode())
+
+
+def _trainings(member: Member) -> dict[str, str]:
+    """A fingerprint of each training behind a blend, which tells if it is later trained again."""
+    folders = [*member.folders("oof"), *member.folders("test")]
+    return {folder.name: file_digest(folder / PROVENANCE) for folder in folders}
+
+
+def _json(record: Mapping[str, Any]) -> str:
+    without_nan = json.loads(json.dumps(record), parse_constant=lambda _: None)
+    return json.dumps(without_nan, indent=1, ensure_ascii=False) + "\n"
 
 
 def leaderboard(out: Path) -> pd.DataFrame:
     """Blends, members and the constant guess, best first. Empty until the experiment finishes."""
-    saved = read_json(out / "metrics.json")
-    if not saved:
+    if not (saved := read_json(out / "metrics.json")):
         return pd.DataFrame()
-    rows = saved["members"] | {verdict.BLEND + name: row for name, row in saved["blends"].items()}
-    rows |= {CONSTANT: saved["constant_guess"]} if "constant_guess" in saved else {}
-    board = _sorted(rows, saved["metric"])
-    return board.drop(columns={"map3", "lwlrap"} - {saved["metric"]}, errors="ignore")
+    rows = saved["members"] | {BLEND + name: row for name, row in saved["blends"].items()}
+    return ranked(rows | {CONSTANT: saved.get("constant_guess")}, saved["metric"])
 
 
-def _sorted(rows: Mapping[str, Mapping[str, float]], metric: str) -> pd.DataFrame:
-    board = pd.DataFrame(list(rows.values()), list(rows), dtype=float)
-    falling = metric == EVENT_F1 or metrics.find(metric).sign > 0
-    return board.sort_values(metric, ascending=not falling, kind="stable")
+def ranked(rows: Mapping[str, Mapping[str, float] | None], metric: str) -> pd.DataFrame:
+    """The rows that have scores as a table, best first."""
+    board = pd.DataFrame.from_dict({k: row for k, row in rows.items() if row}, "index", dtype=float)
+    lower_is_better = metric in METRICS and METRICS[metric].sign < 0
+    board = board.sort_values(metric, ascending=lower_is_better, kind="stable")
+    return board.drop(columns={"map3", "lwlrap"} - {metric}, errors="ignore")
 
 
 def legend(out: Path) -> str:

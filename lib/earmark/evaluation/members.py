@@ -1,7 +1,8 @@
 """A member: the same training on each fold, and the tables that its folds make together."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +19,7 @@ from earmark.data.out_folder import (
 )
 from earmark.errors import EarmarkError, format_list
 from earmark.evaluation import predictions
-from earmark.evaluation.ensemble import geometric_mean
+from earmark.evaluation.targets import target_of
 from earmark.system.files import read_json
 
 
@@ -30,15 +31,18 @@ class Member:
     dataset: Dataset
     _tables: dict[str, pd.DataFrame] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def records(self) -> list[dict[str, Any]]:
-        return [
-            read_json(fold_folder(self.out, self.name, fold) / PROVENANCE) for fold in self.folds
-        ]
+        """Each fold's provenance.json."""
+        return [read_json(folder / PROVENANCE) for folder in self.folders("oof")]
 
     @property
-    def is_whole(self) -> bool:
-        return are_whole(self.records, self.dataset.fingerprint)
+    def parameters(self) -> dict[str, Any]:
+        """The values that its notebook ran with, and its round of pseudo-labelling."""
+        used = self.records[0]["parameters"]
+        plumbing = ("out", "data", "member", "fold", "pseudo_labels")
+        values = {key: value for key, value in used.items() if key not in plumbing}
+        return values | {"round": self.name.partition("-round")[2] or "1"}
 
     def folders(self, part: str) -> list[Path]:
         """The trainings that give its "oof" or its "test" predictions."""
@@ -48,8 +52,7 @@ class Member:
 
     def table(self, part: str, pooling: str | None = None) -> pd.DataFrame:
         """The "oof" rows of all folds, or the "test" ones: the final fit's, or the folds' mean."""
-        folders = self.folders(part)
-        name = table_name(part, pooling)
+        folders, name = self.folders(part), table_name(part, pooling)
         if not (folders[0] / name).exists():  # this member has one way to pool
             name = table_name(part, None)
         if name not in self._tables:
@@ -58,12 +61,9 @@ class Member:
                 joined, order = pd.concat(parts), self.dataset.train.index
                 self._tables[name] = joined.loc[order[order.isin(joined.index)]]
             else:
-                self._tables[name] = geometric_mean(parts, multilabel=self.dataset.multilabel)
+                equal = [1 / len(parts)] * len(parts)
+                self._tables[name] = target_of(self.dataset).combine(parts, equal)
         return self._tables[name]
-
-    def write_tables(self) -> None:
-        for part in ("oof", "test") if len(self.dataset.test) else ("oof",):
-            predictions.write(self.out / "members" / self.name / f"{part}.csv", self.table(part))
 
 
 def training_seconds(members: Iterable[Member]) -> float:
@@ -82,45 +82,54 @@ def gather(out: Path, dataset: Dataset, names: list[str], folds: list[int]) -> d
     With neither `names` nor `folds`, these are the members on the folds that they share.
     """
     found = names or sorted(path.name for path in out.glob("members/*") if path.is_dir())
-    finished = {name: _finished_folds(out, name, dataset) for name in found}
-    used = folds or (not names and _shared(finished)) or dataset.folds
+    if not found:
+        raise EarmarkError(f"{out} has no trained members yet.")
+    current = {name: _current_folds(Member(out, name, dataset.folds, dataset)) for name in found}
+    used = folds or (dataset.folds if names else _shared(current.values()) or dataset.folds)
     members = {name: Member(out, name, used, dataset) for name in found}
-    whole = {name: member for name, member in members.items() if member.is_whole}
-    partial = [name for name in members if name not in whole]
+    whole = {k: own for k, own in members.items() if are_whole(own.records, dataset.fingerprint)}
+    partial = ", ".join(name for name in members if name not in whole)
     if partial and (names or not whole):
         raise EarmarkError(
-            f"Not every fold of {', '.join(partial)} has been trained on this data with the same "
-            "settings. Train the rest, or name the folds to use in `only_folds`."
+            f"Not every fold of {partial} has been trained on this data with the same code and "
+            "parameters. Train the rest, or name the folds to use in `only_folds`."
         )
-    if not whole:
-        raise EarmarkError(f"{out} has no trained members yet.")
     if not folds and used != dataset.folds:
-        print(
-            f"Using fold{'s' * (len(used) > 1)} {format_list(used)} of {len(dataset.folds)}: "
-            f"no other is finished for {'all of ' * (len(whole) > 1)}{', '.join(whole)}."
-        )
+        print(f"Using {_listed(used)} of {len(dataset.folds)}, which the members have finished.")
     if partial:
-        print(f"Left out, as their folds are incomplete or stale: {', '.join(partial)}")
+        print(f"Left out, as their folds are incomplete or stale: {partial}")
     for name, member in whole.items():
-        has_tables = (out / "members" / name / "oof.csv").exists()
-        if not (has_tables and set(used) < set(finished[name])):  # never swap a whole for a part
-            member.write_tables()
+        folder = out / "members" / name
+        if (folder / "oof.csv").exists() and set(used) < set(current[name]):
+            continue  # never swap a whole table for a part
+        for part in ("oof", "test") if len(dataset.test) else ("oof",):
+            predictions.write(folder / f"{part}.csv", member.table(part))
     return whole
 
 
-def _finished_folds(out: Path, name: str, dataset: Dataset) -> list[int]:
-    """The folds trained on this data. If their settings differ, those with the newest."""
-    records = zip(dataset.folds, Member(out, name, dataset.folds, dataset).records, strict=True)
-    done = {fold: record for fold, record in records if record.get("data") == dataset.fingerprint}
-    if not done or Member(out, name, list(done), dataset).is_whole:
+def _current_folds(member: Member) -> list[int]:
+    """The folds trained on this data. If their code or parameters differ, those with the newest."""
+    data, records = member.dataset.fingerprint, zip(member.folds, member.records, strict=True)
+    done = {fold: record for fold, record in records if record.get("data") == data}
+    if not done or are_whole(list(done.values()), data):
         return list(done)
     newest = settings_of(max(done.values(), key=lambda record: record["date"]))
-    return [fold for fold, record in done.items() if settings_of(record) == newest]
+    current = [fold for fold, record in done.items() if settings_of(record) == newest]
+    older = _listed([fold for fold in done if fold not in current])
+    print(
+        f"The code or parameters of {member.name} changed between the training of {older} and "
+        f"of {_listed(current)}, so they are not one member. Train {older} again."
+    )
+    return current
 
 
-def _shared(finished: Mapping[str, list[int]]) -> list[int]:
+def _shared(finished: Iterable[list[int]]) -> list[int]:
     """The folds that all members have, or failing that, the most members."""
-    sets = [set(folds) for folds in finished.values() if folds]
+    sets = [set(folds) for folds in finished if folds]
     choices = [[own for own in sets if fold in own] for fold in sorted(set().union(*sets))]
     shared = [(len(choice), sorted(set.intersection(*choice))) for choice in choices]
     return max(shared, key=lambda found: (found[0], len(found[1])), default=(0, []))[1]
+
+
+def _listed(folds: list[int]) -> str:
+    return f"{'folds' if len(folds) > 1 else 'fold'} {format_list(folds)}"

@@ -26,8 +26,12 @@ def table(names: Iterable[str], classes: Sequence[str], scores: np.ndarray) -> p
     return pd.DataFrame(scores.reshape(len(index), len(classes)), index, list(classes))
 
 
+def text(predictions: pd.DataFrame) -> str:
+    return predictions.to_csv(float_format="%.7g", lineterminator="\n")
+
+
 def write(path: Path, predictions: pd.DataFrame) -> None:
-    write_text(path, predictions.to_csv(float_format="%.7g", lineterminator="\n"))
+    write_text(path, text(predictions))
 
 
 def read(path: Path) -> pd.DataFrame:
@@ -36,8 +40,3 @@ def read(path: Path) -> pd.DataFrame:
     columns = range(len(classes) + 1)
     rows = pd.read_csv(path, header=0, names=columns, dtype={0: str}, na_filter=False)
     return table(rows[0], classes, rows.iloc[:, 1:].to_numpy(float))
-
-
-def ranked(scores: np.ndarray, count: int = 3) -> np.ndarray:
-    """The columns of each row's highest scores, best first."""
-    return np.argsort(-np.asarray(scores), axis=1, kind="stable")[:, :count]

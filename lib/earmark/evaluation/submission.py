@@ -10,7 +10,6 @@ from earmark.data.dataset import Dataset
 from earmark.errors import EarmarkError, format_list
 from earmark.evaluation.competition import submission_shape
 from earmark.inference.submission_format import Shape, asked_classes, filled_cells, unheard
-from earmark.readers.tables import write_table
 
 
 def has_submission(dataset: Dataset) -> bool:
@@ -31,25 +30,10 @@ def submission(dataset: Dataset, predictions: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=header)
 
 
-def describe(dataset: Dataset) -> str:
-    """What a row of the submission holds."""
-    shape = submission_shape(dataset)
-    if shape.kind == "probability":
-        (name,) = asked_classes(shape, dataset.submission_header, dataset.classes)
-        return f"the probability of the class {name}"
-    if shape.kind == "ranked":
-        return "one label" if shape.count == 1 else f"{shape.count} labels, best first"
-    return "every label that applies" if shape.kind == "tags" else "a probability for each class"
-
-
 def _header(dataset: Dataset, shape: Shape) -> list[str]:
     if len(dataset.submission_header) > 1:
         return dataset.submission_header
     return ["fname", *(dataset.classes if shape.kind == "columns" else ["label"])]
-
-
-def write_submission(path: Path, table: pd.DataFrame) -> None:
-    write_table(path, table.columns.tolist(), table.to_numpy().tolist())
 
 
 def require_same_clips(

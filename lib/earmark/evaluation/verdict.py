@@ -1,4 +1,4 @@
-"""What the scores come to, in plain sentences: who won, whether it is luck, and what to submit."""
+"""What the scores come to, in sentences: which model won, whether by luck, and what to submit."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,94 +6,80 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from earmark.data.dataset import Dataset
 from earmark.errors import format_list
-from earmark.evaluation.scores import constant_guess
-from earmark.evaluation.truth import Truth
-from earmark.system.terminal import heading
+from earmark.evaluation.targets import Blend, Target
 
 BLEND = "blend: "
-Tables = Mapping[str, pd.DataFrame]
 
 
-def scored_on(dataset: Dataset, truth: Truth) -> str:
-    verified = dataset.train["verified"]
-    is_subset = not verified.all() and verified.loc[truth.names].any()
-    return f"{len(truth.names):,} {'verified ' * bool(is_subset)}clips"
-
-
-def judge(dataset: Dataset, members: Tables, blends: Tables) -> dict[str, Any]:
-    """The verdict on these out-of-fold tables. A blend that equals another row is no rival."""
-    oofs = dict(members)
-    for name, oof in blends.items():
-        if not any(np.allclose(oof, other.loc[oof.index], atol=1e-5) for other in oofs.values()):
-            oofs[BLEND + name] = oof
-    truth = Truth.headline(dataset, next(iter(oofs.values())).index)
-    merits = {name: truth.sign * truth.score(oof) for name, oof in oofs.items()}
+def judge(
+    target: Target, members: Mapping[str, Blend], blends: Mapping[str, Blend], has_submission: bool
+) -> dict[str, Any]:
+    """The `verdict` of metrics.json. A blend that always scores as another row is no rival."""
+    oofs = {name: member.oof for name, member in members.items()}
+    draws = [target.resampled(oof) for oof in oofs.values()]
+    for name, blend in blends.items():
+        own = target.resampled(blend.oof)
+        if not any(np.allclose(own, other, atol=1e-6, equal_nan=True) for other in draws):
+            oofs[BLEND + name] = blend.oof
+            draws.append(own)
+    merits = {name: target.sign * own[0].round(12) for name, own in zip(oofs, draws, strict=True)}
     winner, *others = sorted(merits, key=lambda name: -merits[name])
-    best = max(blends, key=lambda name: truth.sign * truth.score(blends[name]))
-    file = "submission.csv" if best == next(iter(blends)) else f"submissions/{best}.csv"
-
-    answer = []
-    if not np.isnan(merits[winner]):
-        found = truth.estimate(oofs[winner])
+    answer, warnings = target.remarks(next(iter(blends.values())))
+    if has_score := not np.isnan(merits[winner]):
+        found = target.interval(oofs[winner])
         answer.append(
-            f"{_subject(winner)} scores{' best:' * bool(others)} {heading(truth.metric)} "
-            f"{found.value:.3f} ({found.low:.3f} to {found.high:.3f}) "
-            f"on {scored_on(dataset, truth)}."
+            f"{_named(winner, 'The')} {'scores best:' if others else 'scores'} "
+            f"{target.metric_title} {found.value:.3f} ({found.low:.3f} to {found.high:.3f}) "
+            f"on {target.scored_on}."
         )
         best_member = [name for name in others if name in members and winner not in members]
-        for name in dict.fromkeys(others[:1] + best_member[:1]):
-            answer.append(_lead(truth, oofs[winner], oofs[name], _named(name)))
-        constant = constant_guess(dataset, truth.names, truth.metric)
-        if merits[winner] > truth.sign * truth.score(constant):
-            answer.append(_lead(truth, oofs[winner], constant, "a constant guess"))
+        rivals = {_named(name): oofs[name] for name in others[:1] + best_member[:1]}
+        guess = target.constant_guess()
+        if guess is not None and merits[winner] > target.sign * target.score(guess):
+            rivals["a constant guess"] = guess
+        answer += [_lead(target, oofs[winner], oof, name) for name, oof in rivals.items()]
         if len(members) > 2:
             answer.append(
-                f"The best of {len(oofs)} was chosen on these clips, so its score is optimistic."
+                f"The best of {len(oofs)} was chosen on this data, so its score is optimistic."
             )
-    if len(dataset.test):
+    file = None
+    if has_submission and len(target.dataset.test):
+        best = max(blends, key=lambda name: target.sign * target.score(blends[name].oof))
+        file = "submission.csv" if best == next(iter(blends)) else f"submissions/{best}.csv"
         answer.append(f"Submit {file}, from the {best} blend.")
-        if truth.gain(oofs[winner], over=blends[best]).low > 0:
+        if target.gain(oofs[winner], over=blends[best].oof)["low"] > 0:
             answer.append(f"Better still, add a blend of {winner} alone to the recipe.")
+    else:
+        answer.append("To use the model elsewhere, run earmark export.")
     return {
-        "winner": None if np.isnan(merits[winner]) else winner,
-        "submit": file if len(dataset.test) else None,
+        "winner": winner if has_score else None,
+        "submit": file,
         "answer": answer,
-        "warnings": warnings(dataset, truth, oofs),
+        "warnings": [*no_better_than_constant(target, oofs), *warnings],
     }
 
 
-def warnings(dataset: Dataset, truth: Truth, oofs: Tables) -> list[str]:
-    """Models that don't beat the constant guess, and classes that no score counts."""
-    lines, name = [], heading(truth.metric)
-    constant = truth.score(constant_guess(dataset, truth.names, truth.metric))
-    losers = [k for k, oof in oofs.items() if truth.sign * (truth.score(oof) - constant) <= 0]
-    if losers:
-        lines.append(
-            f"{format_list(map(_named, losers))} {'do' if losers[1:] else 'does'} not beat a constant "
-            f"guess, which scores {name} {constant:.3f} without listening."
-        )
-    if np.isnan(constant):
-        lines.append(f"There is no {name}: too few classes can be scored.")
-    if dataset.unscorable:
-        lines.append(
-            f"Can't be scored, and left out: {format_list(dataset.unscorable)}. A class needs clips in "
-            "two folds or more, so from two sources or more."
-        )
-    return lines
+def no_better_than_constant(target: Target, oofs: Mapping[str, pd.DataFrame]) -> list[str]:
+    """A warning about the models that don't beat the constant guess, if there are any."""
+    if (guess := target.constant_guess()) is None:
+        return []
+    constant = target.score(guess)
+    losers = [k for k, oof in oofs.items() if target.sign * (target.score(oof) - constant) <= 0]
+    if not losers:
+        return []
+    return [
+        f"{format_list(map(_named, losers))} {'do' if losers[1:] else 'does'} not beat a constant "
+        f"guess, which ignores the audio and scores {target.metric_title} {constant:.3f}."
+    ]
 
 
-def _named(name: str) -> str:
-    return f"the {name.removeprefix(BLEND)} blend" if name.startswith(BLEND) else name
+def _named(name: str, article: str = "the") -> str:
+    return f"{article} {name.removeprefix(BLEND)} blend" if name.startswith(BLEND) else name
 
 
-def _subject(name: str) -> str:
-    return _named(name).replace("the ", "The ", 1) if name.startswith(BLEND) else name
-
-
-def _lead(truth: Truth, winner: pd.DataFrame, rival: pd.DataFrame, name: str) -> str:
-    gain = truth.gain(winner, over=rival)
-    if not gain.value:
+def _lead(target: Target, winner: pd.DataFrame, rival: pd.DataFrame, name: str) -> str:
+    lead, score = target.gain(winner, over=rival), target.score(rival)
+    if not lead["gain"]:
         return f"It ties with {name}, so the choice between them is within noise."
-    return f"Its lead of {gain.value:.3f} over {name} ({truth.score(rival):.3f}) is {gain.verdict}."
+    return f"Its lead of {lead['gain']:.3f} over {name} ({score:.3f}) is {lead['verdict']}."
