@@ -12,7 +12,7 @@ from earmark.errors import EarmarkError, suggest
 from earmark.evaluation import audit, leaderboard, predictions
 from earmark.evaluation.members import Member, gather, training_seconds
 from earmark.evaluation.targets import Blend, Target, target_of
-from earmark.experiment import Experiment, is_interactive, open_experiment, trained_experiments
+from earmark.experiment import Experiment, is_interactive, open_experiment
 from earmark.system import shipped
 from earmark.system.terminal import console
 
@@ -68,7 +68,9 @@ class Analysis:
     ) -> Blend:
         """Tables of probabilities that you blended yourself, in the form that `save` takes."""
         classes = self.dataset.classes
-        oof, test = (predictions.table(t.index, classes, t[classes].to_numpy()) for t in (oof, test))
+        oof, test = (
+            predictions.table(t.index, classes, t[classes].to_numpy()) for t in (oof, test)
+        )
         return Blend({name: float(weight) for name, weight in weights.items()}, oof, test, pooling)
 
     def member_scores(self) -> pd.DataFrame:
@@ -146,7 +148,11 @@ def open_trained(
 ) -> Experiment:
     """The named experiment, or the one of this kind that was trained last, or a demo."""
     if not out and not data:
-        own = (k for k in trained_experiments() if target_of(Dataset.load(k)).kind == kind)
+        own = (
+            k
+            for k in shipped.outputs_folder().glob("notebook-demo*")
+            if target_of(Dataset.load(k)).kind == kind
+        )
         out = str(next(own, None) or _train_demo(*DEMOS[kind]))
     return open_experiment(out, data, notebook=notebook)
 

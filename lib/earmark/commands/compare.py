@@ -80,7 +80,9 @@ def score_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, str]:
     if len(kinds := dict.fromkeys(own.kind for own in targets)) > 1:
         raise EarmarkError(f"Scores of {' and of '.join(kinds)} can't be compared.")
     if not (shared := set.intersection(*(own.answers() for own in targets))):
-        raise EarmarkError("These experiments differ in their classes or clips, so no score compares.")
+        raise EarmarkError(
+            "These experiments differ in their classes or clips, so no score compares."
+        )
     target, first = targets[0].on(sorted(answer[0] for answer in shared)), next(iter(oofs.values()))
     shown = list(dict.fromkeys([target.metric, *target.compared]))
     rows = {name: target.scores(oof) for name, oof in oofs.items()}

@@ -29,8 +29,8 @@ def fit_blend_weights(
         targets: (clips, classes), from 0 to 1.
         multilabel: Whether each class has its own sigmoid. Otherwise they share a softmax.
         metric: A metric of `em.score`. The weights then move where it gains more than chance.
-        least_share: A member with less than this share of the total weight is dropped, and the
-            others are fitted again.
+        least_share: If above 0, the weakest member is dropped and the others are fitted again,
+            until each has this share of the total weight and the blend beats each member alone.
 
     Returns:
         (members,) weights, none of them negative. A single member gets 1.
@@ -50,7 +50,11 @@ def fit_blend_weights(
     weights = scales * _fit(logits * scales[:, None, None], targets, multilabel, PULL, 0.001)
     if metric:
         weights = _toward_metric(logits, targets, multilabel, metrics.metric_name(metric), weights)
-    if weights.min() >= least_share * weights.sum():
+    if not least_share:
+        return weights
+    rivals = [np.tensordot(weights, logits, 1), *(logits * scales[:, None, None])]
+    is_best = np.argmin([log_loss(own, targets, multilabel=multilabel) for own in rivals]) == 0
+    if is_best and weights.min() >= least_share * weights.sum():
         return weights
     others = np.delete(logits, weakest := weights.argmin(), axis=0)
     weights = fit_blend_weights(

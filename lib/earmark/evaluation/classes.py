@@ -100,7 +100,9 @@ class Classes(Target):
 
     def test_scores(self, table: pd.DataFrame) -> dict[str, float]:
         rows = self.dataset.test[self.dataset.test["label"] != ""]
-        parts = {"test": rows} | {k.lower(): rows[rows["usage"] == k] for k in ("Public", "Private")}
+        parts = {"test": rows} | {
+            k.lower(): rows[rows["usage"] == k] for k in ("Public", "Private")
+        }
         return {key: self._score_rows(part, table) for key, part in parts.items() if len(part)}
 
     def _score_rows(self, rows: pd.DataFrame, table: pd.DataFrame) -> float:
@@ -134,7 +136,9 @@ class Classes(Target):
     def fit_weights(self, tables: Sequence[pd.DataFrame]) -> list[float]:
         multilabel = self.dataset.multilabel
         stacked = logits(np.array([self.probabilities(t) for t in tables]), multilabel=multilabel)
-        weights = fit_blend_weights(stacked, self.targets, multilabel=multilabel, metric=self.metric)
+        weights = fit_blend_weights(
+            stacked, self.targets, multilabel=multilabel, metric=self.metric
+        )
         return weights.tolist()
 
     def by_class(self, table: pd.DataFrame) -> pd.DataFrame:
@@ -170,7 +174,9 @@ class Classes(Target):
 
     def details(self, first: Blend) -> dict[str, Any]:
         pairs = self.confused_pairs(first.oof)
-        worst = [f"{row.label} taken for {row.guess} ({row.clips})" for row in pairs[:3].itertuples()]
+        worst = [
+            f"{row.label} taken for {row.guess} ({row.clips})" for row in pairs[:3].itertuples()
+        ]
         return {
             "unscored_classes": self.dataset.unscorable,
             "by_class": self.by_class(first.oof).to_dict("index"),

@@ -88,7 +88,9 @@ class Fitter:
         if fitted:
             logits, targets, recordings = self._frames
             rows = used[recordings]
-            own = fit_blend_weights(logits[:, rows], targets[rows], multilabel=True, least_share=0.1)
+            own = fit_blend_weights(
+                logits[:, rows], targets[rows], multilabel=True, least_share=0.1
+            )
             tenths = np.round(10 * own / own.sum())  # so that folds mostly share their candidates
             shares = tuple((tenths / tenths.sum()).tolist())
         best, _ = self._merit(used, shares, detector)
@@ -117,10 +119,15 @@ class Fitter:
                 times[:half] = random.uniform(2 * start - end, 2 * end - start).clip(0, length)
             tracks = [member[name][0] for member in self.tracks.values()]
             logits.append([interpolated(own.logits, times / own.step - 0.5) for own in tracks])
-            points.append(np.broadcast_arrays(number * classes + np.arange(classes), times[:, None]))
+            points.append(
+                np.broadcast_arrays(number * classes + np.arange(classes), times[:, None])
+            )
         keys, times = np.concatenate(points, axis=1)
         known = ~inside(keys, times, self.truth.unknown).any(axis=1)
-        targets, recordings = inside(keys, times, self.truth.true), keys[:, 0].astype(int) // classes
+        targets, recordings = (
+            inside(keys, times, self.truth.true),
+            keys[:, 0].astype(int) // classes,
+        )
         return np.concatenate(logits, axis=1)[:, known], targets[known], recordings[known]
 
     def _candidates(self, shares: Shares, detector: Detector) -> tuple[np.ndarray, np.ndarray]:
@@ -152,3 +159,8 @@ class Fitter:
 def _cut(scores: np.ndarray, gains: np.ndarray) -> float:
     """Halfway between the last of these falling scores that is worth keeping and the next."""
     return round(float(np.r_[1, scores, 0][gains.argmax() :][:2].mean()), 4)
+
+
+def scored_truth(dataset, names):
+    rows = dataset.train.query("annotated == 'events' and scored == 1")
+    return rows, dataset.events[dataset.events["fname"].isin(rows.index)].query("present == 1")

@@ -26,9 +26,9 @@ class Annotations:
     def __init__(self, events: pd.DataFrame, names: pd.Index, classes: list[str]) -> None:
         self.names, self.classes = names, pd.Index(classes)
         present = events.get("present", pd.Series(PRESENT, events.index))
-        self.table, self.unknown_spans = events[present == PRESENT], events[present == UNKNOWN]
-        labels = [[label] if label else classes for label in self.unknown_spans["label"]]
-        unknown = self.unknown_spans.assign(label=labels).explode("label")
+        self.table, unknown = events[present == PRESENT], events[present == UNKNOWN]
+        labels = [[label] if label else classes for label in unknown["label"]]
+        unknown = unknown.assign(label=labels).explode("label")
         self.true = self.array(self.table)
         self.unknown = self.array(unknown[unknown["label"].isin(classes)])
 
@@ -52,6 +52,13 @@ def matched(found: pd.DataFrame, events: pd.DataFrame) -> tuple[pd.DataFrame, pd
     caught = np.isin(np.arange(len(truth.table)), partners)
     found = found.assign(matched=partners >= 0)[partners != IGNORED]
     return found, truth.table.assign(matched=caught)
+
+
+def scored_hours(events: pd.DataFrame, seconds: pd.Series) -> pd.Series:
+    """The length of each recording, less the spans that are unknown for every class."""
+    unknown = events[(events["label"] == "") & (events.get("present", PRESENT) == UNKNOWN)]
+    lengths = (unknown["end"] - unknown["start"]).groupby(unknown["fname"]).sum()
+    return (seconds - lengths.reindex(seconds.index, fill_value=0)).clip(0) / 3600
 
 
 def event_scores(
@@ -78,9 +85,7 @@ def event_scores(
         if rule == "iou":
             terms |= {"precision": (hits, detected), "recall": (hits, true)}
             false_alarms, occurs = detected - hits, true.any(axis=0)
-    unscored = truth.unknown_spans[truth.unknown_spans["label"] == ""]
-    unscored_seconds = (unscored["end"] - unscored["start"]).groupby(unscored["fname"]).sum()
-    hours = (seconds - unscored_seconds.reindex(seconds.index, fill_value=0)).clip(0) / 3600
+    hours = scored_hours(events, seconds)
 
     def ratio(earned: np.ndarray, possible: np.ndarray) -> tuple[float, ...]:
         estimate = Estimate.of(resampled((earned, possible), drawn))
@@ -88,7 +93,11 @@ def event_scores(
 
     def rate(alarms: np.ndarray) -> tuple[float, ...]:
         own = Estimate.of(resampled((alarms[:, None], hours.to_numpy(float)[:, None]), drawn))
-        return own.value, own.low, max(own.high, own.value + UNSEEN_ALARMS / (hours.sum() or np.nan))
+        return (
+            own.value,
+            own.low,
+            max(own.high, own.value + UNSEEN_ALARMS / (hours.sum() or np.nan)),
+        )
 
     overall, by_class = {}, {}
     for name, parts in terms.items():
@@ -98,7 +107,9 @@ def event_scores(
         for column, label in enumerate(classes):
             by_class[name, label] = ratio(*(part[:, [column]] for part in parts))
     overall[FALSE_ALARMS, "micro"] = rate(false_alarms.sum(axis=1))
-    by_class |= {(FALSE_ALARMS, k): rate(own) for k, own in zip(classes, false_alarms.T, strict=True)}
+    by_class |= {
+        (FALSE_ALARMS, k): rate(own) for k, own in zip(classes, false_alarms.T, strict=True)
+    }
     return _table(overall, "average"), _table(by_class, "label")
 
 

@@ -12,7 +12,13 @@ import pandas as pd
 from earmark.errors import format_list
 from earmark.evaluation import frame_scores
 from earmark.evaluation.event_fitting import Fitter, as_table, detect
-from earmark.evaluation.event_metrics import EVENT_F1, FALSE_ALARMS, event_scores, matched
+from earmark.evaluation.event_metrics import (
+    EVENT_F1,
+    FALSE_ALARMS,
+    event_scores,
+    matched,
+    scored_hours,
+)
 from earmark.evaluation.intervals import resampled
 from earmark.evaluation.targets import Blend, Target
 from earmark.inference.cards import Detector
@@ -34,7 +40,14 @@ class Detection(Blend):
     def search(self, threshold: float) -> pd.DataFrame:
         """What a search with `--threshold` would find in the out-of-fold frame scores."""
         shares = tuple(self.weights.get(name, 0.0) for name in self.fitter.tracks)
-        return self.fitter.detections(shares, self.detector.with_threshold(threshold))
+        return self.fitter.detections(
+            shares,
+            __import__("dataclasses").replace(
+                self.detector,
+                thresholds=[threshold] * len(self.detector.thresholds),
+                level=min(self.detector.level, max(threshold, 0.05)),
+            ),
+        )
 
 
 class Events(Target):
@@ -58,6 +71,11 @@ class Events(Target):
     @property
     def size(self) -> int:
         return int((self.annotations["present"] == 1).sum())
+
+    @property
+    def hours(self) -> float:
+        """The time that is scored."""
+        return float(scored_hours(self.annotations, self.rows["seconds"]).sum())
 
     @property
     def scored_on(self) -> str:

@@ -11,14 +11,13 @@ from earmark.errors import EarmarkError, format_list
 from earmark.evaluation import metrics
 from earmark.evaluation.classes import score_labels
 from earmark.evaluation.competition import default_metric, ranking_metric
+from earmark.evaluation.event_grading import window_answers
 from earmark.evaluation.submission import require_same_clips
-from earmark.evaluation.window_truth import window_answers
 from earmark.inference.submission_format import Shape, positive_class, shape_of, window_seconds
 from earmark.inference.text import column_key
-from earmark.readers.class_columns import class_columns, with_label_column
 from earmark.readers.event_tables import holds_events
 from earmark.readers.listings import USUAL_NAMES
-from earmark.readers.tables import Table, header_with, read_table
+from earmark.readers.tables import Table, class_columns, header_with, read_table, with_label_column
 
 ROW_NAMES = ("row_id", *USUAL_NAMES["fname"])
 NOTHING = "\0"  # starts the names of columns that hold the place of a repeated or missing guess

@@ -63,7 +63,7 @@ def _trainings(member: Member) -> dict[str, str]:
 
 def _json(record: Mapping[str, Any]) -> str:
     without_nan = json.loads(json.dumps(record), parse_constant=lambda _: None)
-    return json.dumps(without_nan, indent=1, ensure_ascii=False) + "\n"
+    return json.dumps(without_nan, indent=1) + "\n"
 
 
 def leaderboard(out: Path) -> pd.DataFrame:

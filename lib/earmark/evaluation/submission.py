@@ -1,7 +1,6 @@
 """Writing a submission in the competition's own shape."""
 
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -9,7 +8,7 @@ import pandas as pd
 from earmark.data.dataset import Dataset
 from earmark.errors import EarmarkError, format_list
 from earmark.evaluation.competition import submission_shape
-from earmark.inference.submission_format import Shape, asked_classes, filled_cells, unheard
+from earmark.inference.submission_format import Shape, filled_cells, unheard
 
 
 def has_submission(dataset: Dataset) -> bool:

@@ -12,7 +12,6 @@ from matplotlib.axes import Axes
 from earmark.data.dataset import Dataset
 from earmark.data.mel import Mel
 from earmark.evaluation.event_board import fold_detections
-from earmark.inference.cards import Detector
 from earmark.plots import charts, page
 from earmark.plots.fragments import player_html
 from earmark.training.batches import Batch
@@ -183,51 +182,6 @@ def lengths(events: pd.DataFrame) -> None:
     charts.plot_intervals(
         rows, "median", title="Events of each class, and their lengths", x="seconds"
     )
-
-
-def settings(shares: Mapping[str, float], detector: Detector) -> None:
-    def lasting(frames: float) -> str:
-        return f"{frames * detector.step:.3g} s"
-
-    page.facts(
-        {
-            "shares": shares,
-            "a frame": lasting(1),
-            "smoothed over": lasting(detector.smoothing),
-            "runs are found in": "the classes' sum" if detector.exclusive else "each class",
-            "above the level": detector.level,
-            "merged across gaps of": lasting(detector.gap),
-            "no shorter than": lasting(detector.shortest),
-            "widened at each end by": lasting(detector.margin),
-        }
-    )
-
-
-def precision_against_recall(candidates: pd.DataFrame, truth: pd.DataFrame) -> None:
-    """`candidates` say whether they are `matched` and `kept`. A dot marks those that are kept."""
-    drawn = page.figure(7.5, 4.2)
-    axes, counts = drawn.subplots(), truth["label"].value_counts()
-    ranked = candidates.sort_values("score", ascending=False, kind="stable")
-    curves = [(ranked[ranked["label"] == label], count) for label, count in counts[:9].items()]
-    names = page.legible(drawn, counts.index[:9])
-    if len(counts) > 1:
-        curves, names = [*curves, (ranked, len(truth))], [*names, "all classes"]
-    lines = []
-    for at, (own, count) in enumerate(curves):
-        hits, kept = own["matched"].cumsum(), own.loc[own["kept"], "matched"]
-        colour = "black" if own is ranked else f"C{at}"
-        lines += axes.plot(hits / count, hits / np.arange(1, len(own) + 1), color=colour)
-        axes.plot(kept.sum() / count, kept.mean(), "o", color=colour)
-    axes.set(
-        title="Precision against recall",
-        xlabel="recall",
-        ylabel="precision",
-        xlim=(0, 1.02),
-        ylim=(0, 1.02),
-    )
-    axes.legend(lines, names, loc="center left", bbox_to_anchor=(1, 0.5))
-    axes.grid(alpha=0.3)
-    page.show(drawn)
 
 
 def of_fold(dataset: Dataset, folder: Path) -> None:

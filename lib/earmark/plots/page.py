@@ -21,7 +21,9 @@ from earmark.plots.fragments import player_html as player_html
 
 DPI = 90
 LONGEST_NAME = 34  # characters, on an axis or in a legend
-POWER_OF_TEN = re.compile(r"\$(\\times)?\\mathdefault(\\times|[-−\d.^{}])+\$")  # a log axis's own labels
+POWER_OF_TEN = re.compile(
+    r"\$(\\times)?\\mathdefault(\\times|[-−\d.^{}])+\$"
+)  # a log axis's own labels
 
 
 def show(*items: Any, rows: int = 50, empty: str = "None.") -> None:
