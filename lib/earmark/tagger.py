@@ -1,6 +1,7 @@
 """A finished experiment as a model in Python: tags, timelines, events and embeddings."""
 
 import warnings
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Self
@@ -9,46 +10,70 @@ import numpy as np
 import pandas as pd
 
 from earmark.errors import EarmarkError
-from earmark.inference import search, tagging
+from earmark.inference import tagging
 from earmark.inference.ensemble import Ensemble
-from earmark.inference.tagging import Audio, Recording
-from earmark.inference.timeline import timeline
+from earmark.inference.events import Event, find_events
+from earmark.inference.tagging import Audio, Recording, Source
+from earmark.inference.timeline import THRESHOLD, WINDOW, timeline
 from earmark.pipeline.finished import finished_card
 from earmark.system import hardware
 
-
-def _warn(text: str) -> None:
-    warnings.warn(text, stacklevel=2)
+_warn = partial(warnings.warn, skip_file_prefixes=(str(Path(__file__).parent),))
 
 
 class Tagger:
-    """The experiment's first blend, or one `member`. Its graphs stay loaded between calls."""
+    """A trained model, as `earmark.load` returns it. Its graphs stay loaded between calls.
 
-    def __init__(
-        self, out: str | PathLike[str], member: str | None = None, *, trust_code: bool = False
-    ) -> None:
-        card = finished_card(Path(out), member)
-        self.classes = card.classes
-        self.ensemble = Ensemble(card, threads=hardware.threads(), trust_code=trust_code)
+    Attributes:
+        classes: The names of the classes, in the order of the columns.
+    """
+
+    def __init__(self, ensemble: Ensemble) -> None:
+        self.ensemble, self.classes = ensemble, ensemble.classes
 
     def predict(
         self, audio: Audio, sample_rate: int | None = None, *, closed_set: bool = False
     ) -> pd.DataFrame:
-        """A row of class probabilities for each clip. Arrays need `sample_rate`.
+        """Score whole clips.
 
-        Unless `closed_set`, a silent or unfamiliar clip's scores shrink toward zero. A file that
-        can't be scored gets a row of NaN, and a warning.
+        Args:
+            audio: A file, a folder, an array, or a list of these. An array is one clip, shaped
+                (samples,), (samples, channels) or (channels, samples).
+            sample_rate: The arrays' rate in Hz. Files have their own.
+            closed_set: Assume that every clip is of some class. By default, the scores of silent
+                and out-of-distribution clips are multiplied by 0.1 or less.
+
+        Returns:
+            Probabilities, (clips, classes), indexed by file name or by an array's position. A file
+            that can't be scored gets a warning and a row of NaN.
+
+        Example:
+            >>> model.predict(["new.wav", "more_clips/"]).idxmax(axis=1)
         """
-        rows = tagging.tag(self.ensemble, audio, sample_rate, closed_set=closed_set, warn=_warn)
+        sources = tagging.named(audio, _warn)
+        batches = tagging.clip_batches(self.ensemble, sources, _warn, sample_rate)
+        rows = tagging.tag(self.ensemble, batches, closed_set=closed_set)
         scores = np.reshape(list(rows.values()), (len(rows), len(self.classes)))
-        return pd.DataFrame(scores, pd.Index(list(rows), name="fname"), self.classes)
+        table = pd.DataFrame(scores, list(rows), self.classes)
+        return table.reindex(pd.Index(list(sources), name="fname"))
 
     def embed(self, audio: Audio, sample_rate: int | None = None) -> pd.DataFrame:
-        """One vector per clip, from the first fold of the blend's first member."""
-        clips = tagging.decoded(self.ensemble, tagging.named(audio, _warn), sample_rate, _warn)
+        """Compute an embedding for each clip, with the first fold of the first member.
+
+        Args:
+            audio: Files, folders or arrays, as for `predict`.
+            sample_rate: The arrays' rate in Hz.
+
+        Returns:
+            A table of (clips, dimensions). Unreadable files get a warning and no row.
+
+        Example:
+            >>> vectors = model.embed("more_clips/")
+        """
+        sources = tagging.named(audio, _warn)
         parts = [
             pd.DataFrame(self.ensemble.embeddings(batch), pd.Index(names, name="fname"))
-            for names, batch in tagging.batched(clips)
+            for names, batch in tagging.clip_batches(self.ensemble, sources, _warn, sample_rate)
         ]
         if not parts:
             raise EarmarkError("None of the clips has readable audio.")
@@ -56,37 +81,41 @@ class Tagger:
 
     def timeline(
         self,
-        audio: Recording,
+        audio: Source,
         sample_rate: int | None = None,
         *,
-        window: float = 2.0,
+        window: float = WINDOW,
         hop: float | None = None,
-        threshold: float = 0.5,
+        threshold: float = THRESHOLD,
         closed_set: bool = False,
     ) -> pd.DataFrame:
-        """For each window of one recording: its label, then the probability of every class.
+        """Score one recording of any length, window by window.
 
-        The index is (start, end) in seconds. The label is "" for a silent or unfamiliar window, or
-        where no class reaches `threshold`.
+        Args:
+            audio: A file or an array.
+            sample_rate: The array's rate in Hz.
+            window: The length of a window in seconds.
+            hop: The seconds from one window to the next. The default is one window.
+            threshold: The probability that a class needs to be a window's label.
+            closed_set: As for `predict`.
+
+        Returns:
+            A row for each window, indexed by (start, end) in seconds: `label`, then each class's
+            probability. The label is "" if the window is silent or no class reaches `threshold`.
+
+        Example:
+            >>> model.timeline("night.flac", window=1.0)["owl"].plot()
         """
-        (name, recording), *others = tagging.named(audio, _warn).items()
-        if others:
+        sources = tagging.named(audio, _warn)
+        if len(sources) != 1:
             raise EarmarkError("A timeline is of one recording. Call it once for each.")
-        found = timeline(
-            self.ensemble,
-            name,
-            recording,
-            sample_rate,
-            window=window,
-            hop=hop,
-            threshold=threshold,
-            closed_set=closed_set,
-            warn=_warn,
-        )
-        index = pd.MultiIndex.from_tuples(found.spans, names=["start", "end"])
-        table = pd.DataFrame(found.scores, index, self.classes)
-        table.insert(0, "label", found.labels, allow_duplicates=True)
-        return table
+        work = partial(timeline, window=window, hop=hop, threshold=threshold, closed_set=closed_set)
+        for _, found in tagging.each(self.ensemble, work, sources, _warn, sample_rate):
+            index = pd.MultiIndex.from_tuples(found.spans, names=["start", "end"])
+            table = pd.DataFrame(found.scores, index, self.classes)
+            table.insert(0, "label", found.labels, allow_duplicates=True)
+            return table
+        raise EarmarkError(f"{next(iter(sources))} is unreadable or empty.")
 
     def events(
         self,
@@ -94,29 +123,41 @@ class Tagger:
         sample_rate: int | None = None,
         *,
         threshold: float | None = None,
-        window: float = 2.0,
+        window: float = WINDOW,
         hop: float | None = None,
     ) -> pd.DataFrame:
-        """When each sound occurs in these recordings: fname, start, end, label and score.
+        """Find when each sound occurs, in recordings of any length.
 
-        Files that can't be read get a warning, and are listed in `attrs["unreadable"]`.
+        Args:
+            audio: Files, folders or arrays, as for `predict`.
+            sample_rate: The arrays' rate in Hz.
+            threshold: The score that an event needs. The default is a detector's own threshold for
+                each class, or 0.5 for a model of clips.
+            window: For a model of clips, the length of a window in seconds.
+            hop: For a model of clips, the seconds between windows. The default is one window.
+
+        Returns:
+            A row for each event: `fname`, `start` and `end` in seconds, `label` and `score`.
+            Unreadable files get a warning, and are listed in the table's `attrs["unreadable"]`.
+
+        Example:
+            >>> model.events("season/", threshold=0.8).value_counts("label")
         """
-        recordings = tagging.named(audio, _warn)
-        settings = {"threshold": threshold, "window": window, "hop": hop}
-        rows, unreadable = [], []
-        for name, events, note in search.each(self.ensemble, recordings, settings, sample_rate):
-            if note:
-                _warn(note)
-            if events is None:
-                unreadable.append(name)
-            rows += [(name, *event) for event in events or []]
+
+        def work(share: Ensemble, recording: Recording) -> list[Event]:
+            return list(find_events(share, recording, threshold=threshold, window=window, hop=hop))
+
+        sources = tagging.named(audio, _warn)
+        results = tagging.each(self.ensemble, work, sources, _warn, sample_rate)
+        found = {recording.name: events for recording, events in results}
+        rows = [(name, *event) for name, events in found.items() for event in events]
         types = {"fname": str, "start": float, "end": float, "label": str, "score": float}
         table = pd.DataFrame(rows, columns=list(types)).astype(types)
-        table.attrs["unreadable"] = unreadable
+        table.attrs["unreadable"] = [name for name in sources if name not in found]
         return table
 
     def close(self) -> None:
-        """Free the graphs now, and not when the tagger is collected."""
+        """Free the graphs' memory now. Leaving a `with` block does the same."""
         vars(self).pop("ensemble", None)
 
     def __enter__(self) -> Self:
@@ -129,8 +170,19 @@ class Tagger:
 def load(
     out: str | PathLike[str], member: str | None = None, *, trust_code: bool = False
 ) -> Tagger:
-    """The blend of a finished experiment, or one of its members, ready to tag audio.
+    """Load a trained model, to tag or search audio. It needs no training data or framework.
 
-    `trust_code` allows members that are pickled Python, which runs as it loads.
+    Args:
+        out: The folder of a finished experiment, or one that `earmark export` wrote.
+        member: The name of one member. The default is the experiment's blend.
+        trust_code: Allow members that are pickled Python, whose code runs as they load.
+
+    Returns:
+        A model with `classes` and the methods `predict`, `timeline`, `events` and `embed`.
+
+    Example:
+        >>> model = em.load("outputs/quick-recordings")
+        >>> model.predict("new.wav")
     """
-    return Tagger(out, member, trust_code=trust_code)
+    card = finished_card(Path(out), member)
+    return Tagger(Ensemble(card, threads=hardware.threads(), trust_code=trust_code))

@@ -1,4 +1,5 @@
 import os
+import re
 import shutil
 import struct
 import subprocess
@@ -16,6 +17,7 @@ from earmark.data.scan_audio import scan_audio
 from earmark.errors import EarmarkError
 from earmark.inference import waves
 from earmark.inference.decode import blocks
+from earmark.inference.tagging import Recording
 from earmark.readers.demo import write_wav
 
 WRITTEN = [
@@ -34,7 +36,7 @@ WRITTEN += [
 
 
 def wave_of(path, level="recorded", rate=16000):
-    samples = waves.whole_clip(waves.downmixed(blocks(path), level), [rate], level)[rate]
+    samples = waves.joined(Recording(path).parts([rate], level))[rate]
     return waves.Wave.of(samples, rate, level).normalised()
 
 
@@ -180,6 +182,82 @@ def test_all_that_decodes_is_kept_and_the_damage_is_listed(tmp_path):
         (facts,) = scan_audio(tmp_path, [name])
         assert facts["problem"].startswith("damaged") and 4.5 < facts["seconds"] < 6.3, name
         assert np.abs(np.fft.rfft(wave_of(tmp_path / name)[-16000:])).argmax() == 440, name
+
+
+ENCODERS = {"m4a": "aac", "aac": "aac", "webm": "libopus"}
+SAVERS = {
+    "flac": {},
+    "wav": {},
+    "ogg": {},
+    "opus": {"format": "OGG", "subtype": "OPUS"},
+    "mp3": {},
+    "constant.mp3": {"bitrate_mode": "CONSTANT", "compression_level": 0.5},
+}
+
+
+def marked_noise(path, kind, seconds=16, rate=16000):
+    """Noise with one loud tone, which starts two seconds before the end."""
+    x = np.random.default_rng(0).normal(0, 0.02, seconds * rate).astype("f")
+    x[-2 * rate :][: rate // 5] += tone(440, 0.2)
+    if kind in SAVERS:
+        with soundfile.SoundFile(path, "w", rate, 1, **SAVERS[kind]) as file:
+            for part in np.split(x, seconds):
+                file.write(part)
+    else:
+        frame = av.AudioFrame.from_ndarray(x[None], "fltp", "mono")
+        frame.sample_rate, frame.pts = rate, 0
+        with av.open(path, "w") as container:
+            stream = container.add_stream(ENCODERS[kind], rate, layout="mono")
+            container.mux([*stream.encode(frame), *stream.encode(None)])
+    return path.read_bytes()
+
+
+def onset_and_damage(path):
+    damage = set()
+    parts = list(blocks(path, damage=damage))
+    samples = np.concatenate([part.samples[:, 0] for part in parts])
+    late = len(samples) // 2
+    return (late + np.argmax(abs(samples[late:]) > 0.3)) / parts[0].rate, "; ".join(damage)
+
+
+@pytest.mark.parametrize(
+    ("kind", "harm"),
+    [(kind, "zeroed") for kind in [*SAVERS, *ENCODERS]]
+    + [(kind, "removed") for kind in ("flac", "ogg", "opus", "mp3", "constant.mp3", "webm")],
+)
+def test_a_sound_after_damage_keeps_its_time(tmp_path, kind, harm):
+    content = marked_noise(path := tmp_path / f"x.{kind}", kind)
+    onset, damage = onset_and_damage(path)
+    assert onset == pytest.approx(14, abs=0.1) and not damage
+    at, size = len(content) // 4 + 11, len(content) // 8 + 7
+    path.write_bytes(content[:at] + bytes(size if harm == "zeroed" else 0) + content[at + size :])
+    later, damage = onset_and_damage(path)
+    assert later == pytest.approx(onset, abs=0.07 if kind == "aac" else 0.002)
+    if kind != "wav":  # there, zeros are valid samples
+        start, end = map(float, re.search(r"missing from (\S+) to (\S+) s", damage).groups())
+        assert start < 4.5 and 5.5 < end < 14
+
+
+@pytest.mark.parametrize("kind", ["flac", "ogg", "constant.mp3"])
+def test_two_holes_larger_than_a_demuxer_searches(tmp_path, kind):
+    content = bytearray(marked_noise(path := tmp_path / f"x.{kind}", kind, seconds=120))
+    for at, size in ((len(content) // 10, 70_000), (len(content) // 2, 140_000)):
+        content[at : at + size] = bytes(size)
+    path.write_bytes(content)
+    assert onset_and_damage(path)[0] == pytest.approx(118, abs=0.01)
+
+
+def test_an_mp3_that_is_also_cut_short_gets_no_false_gap(tmp_path):
+    content = marked_noise(path := tmp_path / "x.mp3", "constant.mp3")
+    at = len(content) // 4 + 11
+    path.write_bytes(content[:at] + bytes(600) + content[at + 600 : -len(content) // 14 - 50])
+    assert onset_and_damage(path)[0] == pytest.approx(14, abs=0.04)
+
+
+def test_a_tag_between_joined_mp3s_is_no_lost_audio(tmp_path):
+    content = marked_noise(path := tmp_path / "x.mp3", "constant.mp3", seconds=4)
+    path.write_bytes(content + b"ID3\3\0\0\0\2\0\0" + bytes(2**15) + content)
+    assert sum(len(part.samples) for part in blocks(path)) / 16000 == pytest.approx(8, abs=0.3)
 
 
 @pytest.mark.parametrize(

@@ -1,19 +1,21 @@
 """From annotations to targets, and from frames' scores to fitted events."""
 
+import re
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, beeps, read, tone, write_wav
+from tone_model import RATE, loudness_detector
 
+import earmark
 from earmark.data import decoded
 from earmark.data.event_windows import as_windows, described
 from earmark.data.options import DataOptions
 from earmark.evaluation import frame_scores
-from earmark.evaluation.event_fitting import Fitter
 from earmark.evaluation.frame_scores import Track
-from earmark.inference import decode, detection, frames
+from earmark.inference import decode, detection
 from earmark.inference.cards import Detector
 from earmark.pipeline.recipe import load_recipe
 from earmark.pipeline.suiting import kind_of, suited
@@ -62,15 +64,66 @@ def test_a_sound_that_never_pauses_is_not_held_whole(monkeypatch):
     assert events[:, 1:3].tolist() == [[0, 3], [3, 6], [6, 9]]
 
 
-def test_stretches_give_every_frame_once_with_its_own_samples():
-    clock = np.arange(200_050, dtype=np.float32) / 1000
-    parts = ({1000: part} for part in np.array_split(clock, 17))
-    made = list(frames.stretches(parts, 0.1, 2.0))
-    heard = [
-        np.interp(s.times * 1000, np.arange(len(s.samples[1000])), s.samples[1000]) for s in made
-    ]
-    assert len(made) == 3 and max(len(s.samples[1000]) for s in made) < 95_000
-    np.testing.assert_allclose(np.concatenate(heard), (np.arange(2000) + 0.5) / 10, atol=1e-3)
+def hiss(seconds, seed=0):
+    return np.random.default_rng(seed).normal(0, 0.003, round(seconds * RATE))
+
+
+def zeros(seconds):
+    return np.zeros(round(seconds * RATE))
+
+
+def beep():
+    return tone(1000, 0.05, RATE)
+
+
+@pytest.fixture(scope="module")
+def model(tmp_path_factory):
+    return earmark.load(loudness_detector(tmp_path_factory.mktemp("detector")))
+
+
+@pytest.mark.parametrize(
+    "parts",
+    [
+        [zeros(5)],
+        [zeros(5) + 0.2],
+        [hiss(0.01)],
+        [hiss(0.05)],
+        [hiss(3.003), zeros(1), hiss(3)],
+        [zeros(1), hiss(2), zeros(1)],
+        [hiss(0.1), zeros(5)],
+        [hiss(2), zeros(0.5), hiss(0.15), zeros(0.5), hiss(2)],
+        [hiss(0.2), zeros(0.05)] * 20,
+        [hiss(3) + 0.05, zeros(300), hiss(3) + 0.05],
+        [zeros(90.1), hiss(3)],
+    ],
+)
+def test_digital_silence_and_its_edges_give_no_events(model, parts):
+    assert model.events(np.concatenate(parts), RATE).empty
+
+
+@pytest.mark.parametrize(
+    ("parts", "starts"),
+    [
+        ([hiss(1), beep(), hiss(0.95), zeros(2), hiss(1), beep(), hiss(1)], [1, 5]),
+        ([zeros(1), beep(), zeros(1.95), beep(), zeros(1)], [1, 3]),
+        ([hiss(0.1), beep(), hiss(0.07)], [0.1]),
+        ([hiss(89.975), beep(), hiss(109.975), beep(), hiss(1)], [89.975, 200]),
+    ],
+)
+def test_sounds_keep_their_times_beside_silence_and_across_pieces(model, parts, starts):
+    events = model.events(np.concatenate(parts), RATE)
+    assert events["start"].tolist() == pytest.approx(starts, abs=0.02)
+    assert (events["end"] - events["start"]).between(0.04, 0.08).all()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_runs_agree_with_a_regular_expression(seed):
+    random, gap = np.random.default_rng(seed), seed % 3
+    active = random.random((4, 30)) < 0.3
+    texts = ["".join(map(str, row.astype(int))) for row in active]
+    pattern = re.compile(f"1(0{{0,{gap}}}1)*")
+    expected = [(row, *m.span()) for row, text in enumerate(texts) for m in pattern.finditer(text)]
+    assert list(zip(*detection.runs(active, gap), strict=True)) == expected
 
 
 def test_tracks_of_different_steps_blend_over_time(tmp_path):
@@ -79,30 +132,6 @@ def test_tracks_of_different_steps_blend_over_time(tmp_path):
     tracks = [(frame_scores.read(tmp_path, "oof")["a"], 0.25), (Track(ramp(0.1), 0.1), 0.75)]
     blend = np.vstack([*frame_scores.blended(tracks, 0.1)])
     np.testing.assert_allclose(blend[3:-3], 1 / (1 + np.exp(-ramp(0.1)[3:-3])), atol=1e-3)
-
-
-def fitter(moved=0):
-    """Each event's scores dip in its middle; the second member is noise. `moved` spoils "b"."""
-    good = np.tile(np.where(scores("0000999099900000") > 0, 1.0, -4.0), (20, 1))
-    noise = np.random.default_rng(0).normal(0, 30, good.shape)
-    tracks = {
-        k: {name: [Track(x, 0.1)] for name in "ab"} for k, x in {"good": good, "bad": noise}.items()
-    }
-    rows = [(name, 1.6 * n + 0.4 + moved * (name == "b"), "x") for name in "ab" for n in range(20)]
-    truth = pd.DataFrame(rows, columns=["fname", "start", "label"]).eval("end = start + 0.7")
-    return Fitter(tracks, pd.Index(["a", "b"]), truth, ["x"], 0.1)
-
-
-def test_fitting_mends_broken_events_and_drops_a_useless_member():
-    shares, detector = (own := fitter()).fit(np.array([True, False]), [(0.5, 0.5), (1.0, 0.0)])
-    events, hits = own.candidates(shares, detector)
-    assert shares == (1, 0) and len(events) == hits.sum() == 40
-
-
-def test_settings_owe_nothing_to_the_recordings_that_they_are_scored_on():
-    others, options = np.array([True, False]), [(0.5, 0.5), (1.0, 0.0)]
-    assert fitter().fit(others, options) == fitter(moved=0.6).fit(others, options)
-    assert fitter().fit(~others, options) != fitter(moved=0.6).fit(~others, options)
 
 
 @pytest.fixture(scope="module")

@@ -1,19 +1,20 @@
-"""`predict --events`, and the loop from its hits back to training."""
+"""`predict --events`: its formats, resuming, and what it may replace."""
 
 import csv
-import html
-import re
-import shutil
+import signal
+import sqlite3
 import subprocess
 import sys
 
+import pandas as pd
 import pytest
-from helpers import earmark, read, rows_of, tones
-from tone_model import RATE, record, tone_model
+from helpers import rows_of
+from tone_model import record, tone_model
 
 import earmark as library
+from earmark.commands.predict import predict
+from earmark.errors import EarmarkError
 from earmark.inference import journal
-from earmark.readers.event_tables import read_events
 
 EVENTS = [("=a.wav", 2, 4, "low"), ("=a.wav", 6, 10, "high"), ("site/c.wav", 0, 2, "mid")]
 KILLED = """import os, sys
@@ -21,8 +22,10 @@ from earmark.commands.predict import predict
 from earmark.inference import search
 
 find_events = search.find_events
-def dying(ensemble, path, *others, **settings):
-    return os._exit(9) if str(path).endswith("c.wav") else find_events(ensemble, path, *others, **settings)
+def dying(ensemble, recording, **settings):
+    if recording.name.endswith("c.wav"):
+        os._exit(9)
+    return find_events(ensemble, recording, **settings)
 search.find_events = dying
 predict(sys.argv[1:])
 """
@@ -37,115 +40,158 @@ def words(tmp_path):
     return [tone_model(tmp_path / "model", multilabel=True), tmp_path / "season", "--events"]
 
 
-def spans(table):
-    return list(table[["fname", "start", "end", "label"]].itertuples(index=False, name=None))
+@pytest.fixture
+def search(words, capsys, monkeypatch):
+    """Run a search of the season, or of other audio, and give all that it printed."""
+    monkeypatch.setattr(signal, "signal", lambda *_: None)
+
+    def run(output, *options, audio=words[1]):
+        predict(list(map(str, [words[0], audio, "--events", output, *options])))
+        return "".join(capsys.readouterr())
+
+    return run
 
 
-@pytest.mark.parametrize("form", ["csv", "raven", "dcase", "audacity"])
-def test_each_format_reads_back(tmp_path, words, form):
-    found = tmp_path / ("tracks" if form == "audacity" else "found.txt")
-    text = earmark("predict", *words, found, "--format", form, "--threads", 2)
+def killed(*words):
+    command = [sys.executable, "-c", KILLED, *words, "--threads", "1"]
+    assert subprocess.run(command, capture_output=True).returncode == 9
+
+
+def rows(table, *columns):
+    return list(table[list(columns)].itertuples(index=False, name=None))
+
+
+def test_the_csv_is_guarded_against_formulas(tmp_path, search):
+    text = search(tmp_path / "found.txt", "--threads", 2)
     assert "3 events in 3 recordings" in text and "unreadable (1):\n  bad.wav" in text
-    table = read_events(found)
-    names = {"raven": f"{words[1]}/{{}}.wav", "audacity": "{}"}.get(form, "{}.wav")
-    assert spans(table) == [(names.format(name[:-4]), *rest) for name, *rest in EVENTS]
-    assert ("score" in table) == (form != "dcase")
-    if form == "raven":
-        *_, last = csv.DictReader(found.read_text().splitlines(), delimiter="\t")
-        columns = ("Selection", "Begin Time (s)", "File Offset (s)", "Begin File")
-        assert [last[name] for name in columns] == ["3", "10.000", "0.000", "c.wav"]
-    elif form == "csv":
-        assert rows_of(found)[0]["fname"] == "'=a.wav"
-    else:
-        assert table.attrs["no_events"] == [names.format("quiet")]
+    table = pd.read_csv(tmp_path / "found.txt")
+    expected = [(name.replace("=", "'="), *rest) for name, *rest in EVENTS]
+    assert rows(table, "fname", "start", "end", "label") == expected
+
+
+def test_dcase_has_plain_names_and_a_row_for_a_recording_without_events(tmp_path, search):
+    search(tmp_path / "found.TSV")
+    table = pd.read_csv(tmp_path / "found.TSV", sep="\t")
+    assert rows(table.dropna(), "filename", "onset", "offset", "event_label") == EVENTS
+    assert table[table["onset"].isna()]["filename"].tolist() == ["quiet.wav"]
+
+
+def test_raven_has_plain_names_and_times_that_run_on(tmp_path, words, search):
+    (words[1] / "site/c.wav").rename(words[1] / 'site/"c".wav')
+    search(tmp_path / "a.selections.txt")
+    table = pd.read_csv(tmp_path / "a.selections.txt", sep="\t", quoting=csv.QUOTE_NONE)
+    assert rows(table, "Selection", "Begin File", "Begin Time (s)", "File Offset (s)") == [
+        *[(1, "=a.wav", 2, 2), (2, "=a.wav", 6, 6), (3, '"c".wav', 10, 0)]
+    ]
+    assert table["Begin Path"][0] == str(words[1] / "=a.wav")
+
+
+def test_audacity_gets_a_track_for_each_recording(tmp_path, search):
+    search(tracks := tmp_path / "tracks", "--format", "audacity")
+    made = {p.relative_to(tracks).as_posix(): p.read_text() for p in tracks.rglob("*.txt")}
+    assert made.keys() == {"=a.txt", "quiet.txt", "site/c.txt"} and not made["quiet.txt"]
+    assert made["site/c.txt"].startswith("0.000\t2.000\tmid 0.99")
 
 
 def test_python_finds_the_same(words):
     with pytest.warns(UserWarning, match="bad.wav is unreadable"):
         table = library.load(words[0]).events(words[1])
-    assert (spans(table), table.attrs["unreadable"]) == (EVENTS, ["bad.wav"])
+    assert rows(table, "fname", "start", "end", "label") == EVENTS
+    assert table.attrs["unreadable"] == ["bad.wav"]
 
 
-@pytest.mark.parametrize("form", ["csv", "raven"])
-def test_a_killed_search_continues_to_the_same_result(tmp_path, words, form):
-    found, options = tmp_path / "found", ["--format", form]
-    earmark("predict", *words, tmp_path / "whole", *options)
-    assert subprocess.run([sys.executable, "-c", KILLED, *words, found, *options]).returncode == 9
-    assert len(found.read_text().splitlines()) == 3
-    found.write_bytes(found.read_bytes()[:-9])  # as if the kill came in the middle of a line
-    assert "2 of the 4 recordings are already" in earmark("predict", *words, found, *options)
+def test_a_killed_search_continues_to_the_same_result(tmp_path, words, search):
+    search(tmp_path / "whole")
+    killed(*words, found := tmp_path / "found")
+    assert len(rows_of(found)) == 2
+    assert "2 of the 4 recordings are already" in search(found)
     assert found.read_bytes() == (tmp_path / "whole").read_bytes()
 
 
-def test_nothing_stale_is_kept(tmp_path, words):
-    found = tmp_path / "found.csv"
-    earmark("predict", *words, found)
-    assert "hop <= window" in earmark("predict", *words, found, "--hop", 9, ok=False)
-    assert len(rows_of(found)) == 3
-    record(words[1] / "=a.wav", (1, 2))
-    record(words[1] / "0.wav", (2, 2))
-    assert "2 of the 5" in earmark("predict", *words, found)
-    assert [row["label"] for row in rows_of(found)] == ["high", "mid", "mid"]
-    tone_model(words[0], multilabel=True, sharpness=0.1)
-    assert "afresh" in earmark("predict", *words, found) and not rows_of(found)
-    assert "afresh" in earmark("predict", *words, found, "--threshold", 0.01) and rows_of(found)
+def test_a_killed_search_leaves_a_finished_table_and_still_resumes(tmp_path, words, search):
+    search(found := tmp_path / "found.csv")
+    before = found.read_bytes()
+    killed(*words, found, "--window", "1")
+    assert found.read_bytes() == before
+    assert "2 of the 4 recordings are already" in search(found, "--window", 1)
 
 
 @pytest.mark.parametrize("form", ["csv", "audacity"])
-def test_what_a_user_wrote_is_never_replaced(tmp_path, words, form):
-    command = ["predict", *words, tmp_path / "found", "--format", form]
+def test_no_search_drops_the_recordings_of_a_finished_one(tmp_path, words, search, form):
+    search(found := tmp_path / "found", "--format", form)
+    path = found if form == "csv" else found / "=a.txt"
+    before = path.read_bytes()
+    for name in ("=a.wav", "quiet.wav", "site/c.wav"):
+        record(tmp_path / "other" / name, (1, 2))
+    for audio in (tmp_path / "other", words[1] / "site"):
+        with pytest.raises(EarmarkError, match="not in this search"):
+            search(found, "--format", form, audio=audio)
+    assert "3 of the 4 recordings are already" in search(found, "--format", form)
+    (words[1] / "=a.wav").write_text("ruined")
+    with pytest.raises(EarmarkError, match="can't be read now"):
+        search(found, "--format", form)
+    (tmp_path / ".found.search").unlink()
+    with pytest.raises(EarmarkError, match="lost its"):
+        search(found, "--format", form, audio=tmp_path / "other")
+    assert path.read_bytes() == before
+
+
+def test_a_deleted_table_frees_its_name(tmp_path, words, search):
+    search(found := tmp_path / "found.csv")
+    found.unlink()
+    assert "1 events in 1 recordings" in search(found, audio=words[1] / "site")
+
+
+def test_nothing_stale_is_kept(tmp_path, words, search):
+    search(found := tmp_path / "found.csv")
+    with pytest.raises(EarmarkError, match="hop <= window"):
+        search(found, "--hop", 9)
+    assert len(rows_of(found)) == 3
+    record(words[1] / "=a.wav", (1, 2))
+    record(words[1] / "0.wav", (2, 2))
+    assert "2 of the 5" in search(found)
+    assert [row["label"] for row in rows_of(found)] == ["high", "mid", "mid"]
+    tone_model(words[0], multilabel=True, sharpness=0.1)
+    assert "afresh" in search(found) and not rows_of(found)
+    assert "afresh" in search(found, "--threshold", 0.01) and rows_of(found)
+
+
+@pytest.mark.parametrize("form", ["csv", "audacity"])
+def test_what_a_user_wrote_is_never_replaced(tmp_path, search, form):
     path = tmp_path / ("found" if form == "csv" else "found/=a.txt")
-    earmark(*command)
-    lines = path.read_text().splitlines(keepends=True)
-    for edited in ("".join(lines[:-1]), "".join(lines).replace("low", "mid")):
+    search(tmp_path / "found", "--format", form)
+    for edited in (path.read_text().replace("low", "mid"), ""):
         path.write_text(edited)
-        assert "left as it is" in earmark(*command, ok=False)
+        with pytest.raises(EarmarkError, match="edited since"):
+            search(tmp_path / "found", "--format", form)
         assert path.read_text() == edited
-    journal.journal_path(tmp_path / "found").unlink()
-    assert "left as it is" in earmark(*command, ok=False)
 
 
-def test_two_searches_do_not_share_an_output(tmp_path, words):
-    with journal.opened(tmp_path / "found.csv"):
-        assert "Another search" in earmark("predict", *words, tmp_path / "found.csv", ok=False)
+def test_an_empty_track_beside_its_recording_is_the_users(words, search):
+    (words[1] / "=a.txt").touch()
+    with pytest.raises(EarmarkError, match="didn't write"):
+        search(words[1], "--format", "audacity")
+    assert [path.stat().st_size for path in words[1].rglob("*.txt")] == [0]
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_verdicts_from_the_page_become_training_clips(tmp_path, words):
-    odd = "<img src=x onerror=document.write(1)>, <!--<script>.wav"
-    (words[1] / "site/c.wav").rename(words[1] / "site" / odd)
-    page = tmp_path / "review.html"
-    earmark("predict", *words, tmp_path / "found.csv", "--review", page)
-    clicks = """<script>
-    const press = key => document.activeElement.dispatchEvent(new KeyboardEvent("keydown", {key, bubbles: true}));
-    cards[0].focus(); press("y");
-    Object.assign(one("select", cards[1]), {value: "mid"}).dispatchEvent(new Event("change"));
-    one("button.no", cards[2]).click();
-    document.body.appendChild(document.createElement("output")).textContent = table();
-    </script>"""
-    (tmp_path / "used.html").write_text(page.read_text() + clicks)
-    browser = ["chromium", "--headless", "--no-sandbox", f"--user-data-dir={tmp_path}/browser"]
-    browser += ["--disable-background-networking", "--dump-dom", (tmp_path / "used.html").as_uri()]
-    shown = subprocess.run(browser, capture_output=True, text=True, timeout=120).stdout
-    assert "3 of 3 reviewed" in shown and "<img src=x" not in shown
-    verdicts = tmp_path / "verdicts.csv"
-    saved = html.unescape(re.search("<output>(.*)</output>", shown, re.S)[1])
-    verdicts.write_text(saved, encoding="utf-8-sig")
-    assert [(row["fname"], row["verdict"]) for row in rows_of(verdicts)] == [
-        *[("'=a.wav", "yes"), ("'=a.wav", "mid"), (f"site/{odd}", "no")]
-    ]
-    assert f"data.reviewed_audio={words[1]}" in shown
-    dataset = read(tones(tmp_path / "data"), reviews=str(verdicts), reviewed_audio=str(words[1]))
-    added = dataset.train[dataset.train["scored"] == 0]
-    assert added[["start", "label", "rate"]].to_numpy().tolist() == [
-        *[[2, "mid", RATE], [6, "high", RATE]]
-    ]
+def test_another_kind_of_output_does_not_replace_a_table(tmp_path, words, search):
+    search(found := tmp_path / "found.csv")
+    with pytest.raises(EarmarkError, match="as this output"):
+        predict([str(words[0]), str(words[1]), f"--csv={found}"])
+    assert len(rows_of(found)) == 3
 
 
-@pytest.mark.parametrize(
-    ("name", "start"),
-    [("a.selections.txt", "Selection\t"), ("a.TSV", "filename\t"), ("a.txt", "fname,")],
-)
-def test_the_format_follows_the_name(tmp_path, words, name, start):
-    earmark("predict", *words, tmp_path / name)
-    assert (tmp_path / name).read_text(encoding="utf-8-sig").startswith(start)
+def test_a_search_by_release_0_2_is_left_alone(tmp_path, search):
+    (found := tmp_path / "found.csv").write_text("fname,start,end,label,score\n")
+    old = sqlite3.connect(tmp_path / ".found.csv.search")
+    old.execute("CREATE TABLE facts (name TEXT PRIMARY KEY, value TEXT)")
+    old.close()
+    with pytest.raises(EarmarkError, match="move it away"):
+        search(found)
+    found.rename(tmp_path / "earlier.csv")
+    assert "3 events" in search(found)
+
+
+def test_two_searches_do_not_share_an_output(tmp_path, search):
+    with journal.opened(tmp_path / "found.csv"), pytest.raises(EarmarkError, match="Another"):
+        search(tmp_path / "found.csv")

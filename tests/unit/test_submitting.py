@@ -101,6 +101,28 @@ def test_a_complete_sample_gives_exactly_its_rows(tmp_path):
     assert list(submit(tmp_path, *window_sample(rows))) == rows
 
 
+def test_a_recording_that_the_sample_lacks_gets_no_rows(tmp_path, capsys):
+    for stem in ("a", "b", "extra"):
+        record(tmp_path / f"test/{stem}.wav", (1, 10))
+    rows = [*windows("B", 2), *windows("a", 2)]
+    made = submit(tmp_path, *window_sample(rows))
+    assert list(made) == rows and float(made["B_10"][1]) > 0.99
+    assert "no row (1): extra" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("sample", "seconds", "count"),
+    [(["a_5", "a_10", "b_5"], 60, 48), (["a_5", "b_5", "c_5"], 5, 3), (["x_5", "y_5"] * 3, 5, 4)],
+)
+def test_only_example_rows_are_expanded(sample, seconds, count):
+    assert len(window_ends(dict.fromkeys("abcd", seconds), 5, sample)) == count
+
+
+def test_a_submission_has_names_as_they_are(tmp_path):
+    record(tmp_path / "test/-a.wav", (1, 1))
+    assert submit(tmp_path, ("fname", "label"), ("-a.wav", "low")) == {"-a.wav": ["mid"]}
+
+
 def test_three_sample_rows_and_600_hidden_files():
     hidden = {f"s{number}": 60.02 for number in range(600)}
     assert len(set(window_ends(hidden, 5, windows("s0", 3)))) == 7200
@@ -108,11 +130,11 @@ def test_three_sample_rows_and_600_hidden_files():
 
 def test_only_our_own_submission_is_replaced_and_another_competition_is_refused(tmp_path):
     record(tmp_path / "test/a.wav", (1, 1))
-    with pytest.raises(EarmarkError, match="no classes of the model: owl"):
+    with pytest.raises(EarmarkError, match="not classes of the model: owl"):
         submit(tmp_path, ("fname", "low", "owl"), ("a.wav", 0, 0))
     submit(tmp_path, ("fname", "label"), ("a.wav", "low"))
     (tmp_path / "sub.csv").write_text("fname,label\na.wav,high\n")
-    with pytest.raises(EarmarkError, match="left as it is"):
+    with pytest.raises(EarmarkError, match="edited since"):
         submit(tmp_path, ("fname", "label"), ("a.wav", "low"))
 
 

@@ -1,68 +1,112 @@
+"""Cutting a stream into windows, timelines, and the files that `predict` writes."""
+
+import sys
+from dataclasses import replace
+from itertools import pairwise
+
 import numpy as np
 import pytest
+from helpers import rows_of
+from tone_model import record, tone_model
 
+import earmark
+from earmark.commands.predict import predict
 from earmark.errors import EarmarkError
-from earmark.inference import output_files, timeline
+from earmark.inference.cards import Card
+from earmark.inference.ensemble import Ensemble
+from earmark.inference.windows import cut_stream
+
+
+def arriving(seed):
+    random = np.random.default_rng(seed)
+    samples = random.uniform(-1, 1, random.integers(2, 9000)).astype("f")
+    parts = np.split(samples, np.unique(random.integers(1, len(samples), 6)))
+    return samples, ({1000: part, 2000: part.repeat(2)} for part in parts)
 
 
 @pytest.mark.parametrize("seed", range(8))
 def test_windows_do_not_depend_on_how_the_audio_arrives(seed):
-    random = np.random.default_rng(seed)
-    samples = random.uniform(-1, 1, random.integers(1, 9000)).astype("f")
-    parts = np.split(samples, np.unique(random.integers(1, len(samples), 6)))
-    made = list(timeline.cut(({1000: p, 2000: p.repeat(2)} for p in parts), 2.0, 0.5))
+    samples, parts = arriving(seed)
+    pieces = list(cut_stream(parts, 2.0, 0.5, full_last=True))
     last = max(len(samples) - 2000, 0)
-    assert [round(1000 * span[0]) for span, _ in made] == sorted({*range(0, last, 500), last})
-    for (start, _), own in made:
-        assert (
-            own[1000].tolist()
-            == own[2000][::2].tolist()
-            == samples[round(1000 * start) :][:2000].tolist()
-        )
+    assert [round(1000 * piece.start) for piece in pieces] == sorted({*range(0, last, 500), last})
+    for piece in pieces:
+        expected = samples[round(1000 * piece.start) :][:2000].tolist()
+        assert piece.samples[1000].tolist() == piece.samples[2000][::2].tolist() == expected
 
 
-def example():
-    scores = np.array([[0.9, 0.1, 0]] * 3 + [[0.4, 0.3, 0.3], [0, 0.21234567, 0.8]])
-    decibels = np.array([-60, -60, -200, -20, 0])
-    labels = timeline.labels_of(scores, decibels, list("abc"), 0.5, False)
-    return timeline.Timeline([(at, at + 1) for at in range(5)], labels, scores)
+@pytest.mark.parametrize("seed", range(8))
+def test_pieces_without_their_context_make_up_the_recording(seed):
+    samples, parts = arriving(seed)
+    middles = [
+        piece.samples[1000][200 if piece.start else 0 : None if piece.is_last else -200]
+        for piece in cut_stream(parts, 1.0, 1.0, context=0.2)
+    ]
+    assert np.concatenate(middles).tolist() == samples.tolist()
 
 
-def test_silent_and_unsure_windows_get_no_label_and_a_loud_one_erases_none():
-    assert example().labels == ["a", "a", "", "", "c"]
-    assert output_files.audacity_track(example()) == b"0.000\t2.000\ta\n4.000\t5.000\tc\n"
+@pytest.fixture
+def run(tmp_path):
+    model = tone_model(tmp_path / "model", classes=("low", "=mid", "high"))
+    audio = record(tmp_path / "@night.wav", (0, 4), (None, 2), (1, 2), (2, 3))
+    return lambda *options: predict(list(map(str, [model, audio, *options])))
+
+
+def test_a_timeline_its_track_and_a_search_agree(tmp_path, run):
+    run("--csv", tmp_path / "t.csv", "--audacity", tmp_path / "t.txt")
+    rows = rows_of(tmp_path / "t.csv")
+    assert [row["label"] for row in rows] == ["low", "low", "", "'=mid", "high", "high"]
+    assert rows[0]["fname"] == "'@night.wav" and "'=mid" in rows[0]
+    track = "0.000\t4.000\tlow\n6.000\t8.000\t=mid\n8.000\t11.000\thigh\n"
+    assert (tmp_path / "t.txt").read_text() == track
+    events = earmark.load(tmp_path / "model").events(tmp_path / "@night.wav")
+    assert events[["start", "end"]].to_numpy().tolist() == [[0, 4], [6, 8], [8, 11]]
+
+
+@pytest.mark.parametrize("pause", [1, 2, 3, 4])
+def test_overlapping_windows_that_touch_are_one_event(tmp_path, pause):
+    model = earmark.load(tone_model(tmp_path / "model"))
+    audio = record(tmp_path / "a.wav", (0, 3), (None, pause + 1), (0, 3))
+    events = model.events(audio, hop=1, threshold=0.4)
+    windows = model.timeline(audio, hop=1, threshold=0.4)
+    labelled = windows.index[windows["label"] == "low"].tolist()
+    breaks = sum(a[1] < b[0] for a, b in pairwise(labelled))
+    assert len(events) == breaks + 1 and events["end"].max() == 7 + pause
+    assert events["score"].max() == pytest.approx(windows["low"].max(), abs=1e-4)
+
+
+def test_a_moment_of_audio_has_no_events(tmp_path):
+    model = earmark.load(tone_model(tmp_path / "model"))
+    assert model.events(record(tmp_path / "a.wav", (0, 0.05)), threshold=0).empty
+
+
+def test_scores_of_clips_are_guarded_against_formulas(tmp_path, run):
+    run("--csv", tmp_path / "s.csv")
+    assert (tmp_path / "s.csv").read_text().startswith("fname,low,'=mid,high\n'@night.wav,0.")
 
 
 @pytest.mark.parametrize(
-    "content",
-    [
-        "fname,label\n1.wav,dog\n",
-        "fname,dog,rain\n1.wav,1,0\n2.wav,0.5,0.5\n",
-        "fname,dog,rain,note\n1.wav,0.1234567,0.8765433,listen again\n",
-        "fname,start,end,label\n1.wav,0,2,dog\n",
-        "0.240503\t0.840503\tbite\n",
-        "my notes",
-    ],
+    ("option", "name"), [("--csv", "s.csv"), ("--audacity", "t.txt"), ("--plot", "p.svg")]
 )
-def test_only_an_earlier_output_is_replaced(tmp_path, content):
-    (tmp_path / "f").write_text(content)
-    with pytest.raises(EarmarkError, match="not an earlier output"):
-        output_files.require_replaceable(tmp_path / "f", "scores", "timeline", "track")
+def test_only_an_untouched_output_is_replaced(tmp_path, run, option, name):
+    run(option, path := tmp_path / name)
+    run(option, path, "--timeline", "--window", 1)
+    for theirs in (path.read_bytes().replace(b"low", b"owl"), b""):
+        path.write_bytes(theirs)
+        with pytest.raises(EarmarkError, match="edited since"):
+            run(option, path)
+        assert path.read_bytes() == theirs
+    assert not list(tmp_path.glob("*.bak"))
 
 
-def test_earlier_outputs_are_rewritten_and_those_with_labels_are_kept(tmp_path):
-    rows = {"1.wav": np.array([0.1234567, 0.8765433]), "bad.wav": np.full(2, np.nan)}
-    for kind, content in {
-        "scores": output_files.scores_csv(["a", "b"], rows),
-        "timeline": output_files.timelines_csv(list("abc"), {"1.wav": example()}),
-        "track": output_files.audacity_track(example()),
-    }.items():
-        assert (
-            output_files.save(tmp_path / kind, content)
-            is output_files.save(tmp_path / kind, content)
-            is None
-        )
-        output_files.require_replaceable(tmp_path / kind, kind)
-        kept = output_files.save(tmp_path / kind, b"new")
-        assert kept is None if kind == "scores" else kept.read_bytes() == content
-    assert output_files.scores_csv(["a", "b"], rows).endswith(b"\nbad.wav,,\n")
+def test_a_pickle_of_another_python_is_refused_unread(tmp_path):
+    card = Card.read(tone_model(tmp_path))  # its file is no pickle, so reading it would say so
+
+    def load(python):
+        network = replace(card.networks[0], windows=None, python=python)
+        Ensemble(replace(card, networks=[network]), threads=1, trust_code=True)
+
+    with pytest.raises(EarmarkError, match=r"under Python 3\.9, .*export.*train"):
+        load("3.9")
+    with pytest.raises(EarmarkError, match="doesn't load"):
+        load(f"3.{sys.version_info.minor}")

@@ -1,4 +1,4 @@
-"""`earmark predict`: the runtime's command, on an experiment, and with a plot."""
+"""`earmark predict`: what an exported predict.py does, for an experiment, and with --plot."""
 
 import argparse
 
@@ -8,27 +8,27 @@ from earmark.inference import arguments
 
 def predict(words: list[str]) -> None:
     given = _parse(words)  # before the imports, so that --help is instant
-    from earmark.inference import command, output_files
+    from earmark.inference import command
     from earmark.inference.ensemble import Ensemble
-    from earmark.pipeline.finished import finished_card
-    from earmark.system import hardware
+    from earmark.pipeline.finished import finished_card, next_round
+    from earmark.system import hardware, written
 
     if plot := given.plot:
         if len(given.audio) > 1 or given.audio[0].is_dir():
             raise EarmarkError("--plot takes one recording at a time.")
-        output_files.require_replaceable(plot, "plot")
         if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
             raise EarmarkError("--plot takes a file that ends in .png, .svg or .pdf.")
     hardware.reuse_buffers()
     card, threads = finished_card(given.out, given.member), given.threads or hardware.threads()
-    timelines = command.run(Ensemble(card, threads=threads, trust_code=given.trust_code), given)
+    ensemble = Ensemble(card, threads=threads, trust_code=given.trust_code)
+    timelines = command.run(ensemble, given, next_round(given.out) if given.review else None)
     if plot:
         from earmark.plots import page
         from earmark.plots.over_time import timeline_figure
 
         ((name, timeline),) = timelines.items()
         drawn = timeline_figure(timeline, card.classes, name)
-        command.save(plot, page.picture(drawn, plot.suffix.lower()[1:], dpi=120))
+        written.write(plot, page.picture(drawn, plot.suffix.lower()[1:]), "plot")
 
 
 def _parse(words: list[str]) -> argparse.Namespace:

@@ -11,15 +11,22 @@ from earmark.inference.windows import Windows
 
 CARD = "model.json"
 FORMAT = 3
+LOWEST_LEVEL = 0.05  # below it, events run together
 
 
 @dataclass(frozen=True)
 class Familiarity:
-    """`examples` holds embeddings of training clips; known sounds mostly reach `threshold`."""
+    """What out-of-distribution audio is judged by.
+
+    `examples` holds embeddings of training clips, and known sounds mostly reach a cosine of
+    `threshold` with them. Its first `noise_rows` rows are instead the directions in which added
+    noise moves an embedding.
+    """
 
     examples: Path
     threshold: float
     spread: float
+    noise_rows: int = 0
 
 
 @dataclass(frozen=True)
@@ -48,10 +55,10 @@ class Network:
 
     @property
     def seconds(self) -> float:
-        """How much a detector's network hears at once."""
-        return (
-            self.windows.length / self.sample_rate if self.windows and not self.span else self.span
-        )
+        """The length of audio that a detector's network takes at once."""
+        if self.span or not self.windows:
+            return self.span
+        return self.windows.length / self.sample_rate
 
 
 @dataclass(frozen=True)
@@ -73,10 +80,15 @@ class Detector:
     margin: float = 0.5
     exclusive: bool = False
 
+    def with_threshold(self, threshold: float) -> "Detector":
+        """This detector with one threshold for all classes, as `--threshold` sets it."""
+        level = min(self.level, max(threshold, LOWEST_LEVEL))
+        return replace(self, thresholds=[threshold] * len(self.thresholds), level=level)
+
 
 @dataclass(frozen=True)
 class Card:
-    """The scores are the product of the networks', each raised to its power, renormalised."""
+    """A whole model. Its logits are the sum of the networks', each times its weight, `power`."""
 
     classes: list[str]
     multilabel: bool
@@ -84,7 +96,7 @@ class Card:
     detector: Detector | None = None
 
     def text(self, folder: Path) -> str:
-        """JSON, with paths as they lie from `folder`."""
+        """The card as JSON, with paths relative to `folder`."""
 
         def relative(path: Path) -> str:
             return Path(os.path.relpath(path, folder)).as_posix()
@@ -99,21 +111,19 @@ class Card:
             return path
 
         def network(given: dict[str, Any]) -> Network:
-            cut, known = given["windows"], given["familiarity"]
-            return replace(
-                Network(**given),
-                files=tuple(map(place, given["files"])),
-                windows=cut and Windows(**cut),
-                familiarity=known and Familiarity(**known | {"examples": place(known["examples"])}),
-            )
+            given["files"] = tuple(map(place, given["files"]))
+            if given["windows"]:
+                given["windows"] = Windows(**given["windows"])
+            if known := given["familiarity"]:
+                given["familiarity"] = Familiarity(**known | {"examples": place(known["examples"])})
+            return Network(**given)
 
         try:
             card = json.loads((folder / CARD).read_text(encoding="utf-8"))
             if card["format"] > FORMAT:
                 raise EarmarkError(f"{folder} was written by a newer Earmark. Upgrade to use it.")
-            networks, detector = list(map(network, card["networks"])), card.get("detector")
-            return cls(
-                card["classes"], card["multilabel"], networks, detector and Detector(**detector)
-            )
+            networks = list(map(network, card["networks"]))
+            detector = Detector(**card["detector"]) if card.get("detector") else None
+            return cls(card["classes"], card["multilabel"], networks, detector)
         except (ValueError, KeyError, TypeError) as error:
             raise EarmarkError(f"{folder / CARD} is damaged: {error}") from error

@@ -1,4 +1,7 @@
-"""Audio files and arrays to blocks of float32 samples. Files go through FFmpeg."""
+"""Audio files and arrays to blocks of float32 samples. Files go through FFmpeg.
+
+Samples keep the file's own clock: audio that was lost to damage becomes silence of the same length.
+"""
 
 import math
 import struct
@@ -10,11 +13,15 @@ from typing import NamedTuple
 import av
 import numpy as np
 
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, format_list
 
 BLOCK_SAMPLES = 2**20
 MAX_CLIP_HOURS = 4
 STREAMED = 0x7FFF0000  # a stated size this large stands for an unknown one
+WITHOUT_TIMESTAMPS = ("mp3", "aac", "ac3", "eac3")  # these formats are bare runs of frames
+JITTER_SECONDS = 0.05  # the timestamps of an undamaged file can be this far off
+LARGEST_MP3_FRAME = 2048  # in bytes. The decoder skips the zeros in a larger packet unannounced
+TAG_MARKS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
 
 warnings.filterwarnings("ignore", category=av.UnusedOptionWarning)  # `_open`'s are for WAV alone
 
@@ -31,7 +38,7 @@ class ClipTooLongError(EarmarkError):
 
 
 class Block(NamedTuple):
-    """A stretch of a recording, as (time, channels). All blocks of one file have one rate."""
+    """A part of a recording, as (time, channels). All blocks of one file have one rate."""
 
     samples: np.ndarray
     rate: int
@@ -52,7 +59,7 @@ def _unstated_bytes(path: Path) -> int:
                 after = file.read(9).removeprefix(b"\0")
                 is_chunk = after[:4].rstrip().replace(b"_", b"").isalnum()
                 is_chunk &= int.from_bytes(after[4:8], "little") <= left
-                is_tag = is_chunk or after[:3] in (b"ID3", b"TAG") or 0 <= left < 9
+                is_tag = is_chunk or after.startswith(TAG_MARKS) or 0 <= left < 9
                 return 0 if is_tag or size >= STREAMED else left
             file.seek(size % 2, 1)
     return 0
@@ -73,9 +80,9 @@ def stated_seconds(path: Path) -> float:
 
 
 def blocks(path: Path, *, bounded: bool = False, damage: set[str] | None = None) -> Iterator[Block]:
-    """All of a file that decodes. `bounded` refuses one that is too long to be a clip.
+    """Decode a file, block by block. `bounded` refuses one that is too long to be a clip.
 
-    What is wrong with a file that still gave sound is added to `damage`.
+    If a damaged file still gives sound, each problem is added to `damage` as a phrase.
     """
     limit, seconds = MAX_CLIP_HOURS * 3600 if bounded else math.inf, 0.0
     damage = set() if damage is None else damage
@@ -88,7 +95,7 @@ def blocks(path: Path, *, bounded: bool = False, damage: set[str] | None = None)
             if container.format.name != "mp3" and (container.duration or 0) / av.time_base > limit:
                 raise ClipTooLongError(path)
             codec, rate = container.streams.audio[0].codec_context.codec.canonical_name, 0
-            for frame in _joined(_frames(container, damage)):
+            for frame in _joined(_frames(container, path, damage)):
                 rate = rate or frame.sample_rate
                 if frame.sample_rate != rate:
                     damage.add("its sampling rate changes")
@@ -101,23 +108,110 @@ def blocks(path: Path, *, bounded: bool = False, damage: set[str] | None = None)
         raise UnreadableAudioError("none of it decodes")
 
 
-def _frames(container: av.container.InputContainer, damage: set[str]) -> Iterator[av.AudioFrame]:
-    """Packet by packet, as the ffmpeg command does. Silence keeps a bad packet's place in time."""
-    stream, last = container.streams.audio[0], None
-    try:
-        for packet in container.demux(stream):
-            try:
-                for last in packet.decode():
-                    yield last
-            except av.FFmpegError:
-                damage.add("part of it doesn't decode")
-                seconds = (packet.duration or 0) * (packet.time_base or 0)
-                if last and (lost := round(seconds * last.sample_rate)):
-                    gap = av.AudioFrame.from_ndarray(np.zeros((1, lost), "f"), "fltp", "mono")
-                    gap.sample_rate = last.sample_rate
-                    yield gap
-    except av.FFmpegError:
-        damage.add("its end can't be read")
+def _packets(
+    container: av.container.InputContainer, damage: set[str]
+) -> Iterator[tuple[av.Packet, list[av.AudioFrame] | None]]:
+    """Each packet with its frames, or with None if it is damaged."""
+    largest = LARGEST_MP3_FRAME if container.format.name == "mp3" else math.inf
+    # A demuxer gives up after searching some kilobytes for a packet, and goes on if asked again.
+    for _ in range(max(container.size, 0) // 2**12 + 1):
+        try:
+            for packet in container.demux(container.streams.audio[0]):
+                try:
+                    yield packet, packet.decode() if packet.size <= largest else None
+                except av.FFmpegError:
+                    yield packet, None
+            return
+        except av.FFmpegError:
+            damage.add("part of it can't be read")
+
+
+def _frames(
+    container: av.container.InputContainer, path: Path, damage: set[str]
+) -> Iterator[av.AudioFrame]:
+    """The decoded frames, with silence for each gap. The gaps' times are added to `damage`."""
+    kind, gaps, skipped = container.format.name, [], None
+    is_timed, stated = kind not in WITHOUT_TIMESTAMPS, (container.duration or 0) / av.time_base
+    # FLAC numbers its samples from 0. In other formats, the clock can start anywhere.
+    expected, jitter = (0.0, 0.0) if kind == "flac" else (None, JITTER_SECONDS)
+    rate, seconds, lost = 0, 0.0, 0.0
+
+    def silence() -> Iterator[av.AudioFrame]:
+        count = round(lost * rate)
+        for start in range(0, count, BLOCK_SAMPLES):
+            zeros = np.zeros((1, min(count - start, BLOCK_SAMPLES)), np.float32)
+            frame = av.AudioFrame.from_ndarray(zeros, "fltp", "mono")
+            frame.sample_rate = rate
+            yield frame
+        if count:
+            gaps.append(f"{seconds:.2f} to {seconds + lost:.2f} s")
+
+    for number, (packet, frames) in enumerate(_packets(container, damage)):
+        if frames is None:
+            damage.add("part of it doesn't decode")
+            if skipped is None:
+                skipped = {} if is_timed else _skipped_seconds(path)
+            if rate or is_timed:
+                lost += _duration(packet) + skipped.get(number, 0)
+        for frame in frames or []:
+            rate, time = frame.sample_rate, frame.time if is_timed else None
+            if time is not None and expected is not None:
+                is_gap = jitter + 0.5 / rate < time - expected < (stated or MAX_CLIP_HOURS * 3600)
+                lost = time - expected if is_gap else lost
+            if (time := expected if time is None else time) is not None:
+                expected = time + frame.samples / rate
+            if lost:
+                yield from silence()
+            seconds, lost = seconds + lost + frame.samples / rate, 0.0
+            yield frame
+    yield from silence()
+    if gaps:
+        damage.add(f"its audio is missing from {format_list(gaps, 10)}")
+    if gaps and not is_timed:
+        damage.add("its format has no timestamps, so later times are estimates")
+    if _states_length(container) and stated - seconds - lost > 2 * JITTER_SECONDS:
+        damage.add(f"it is {stated - seconds - lost:.2f} s shorter than its header states")
+
+
+def _duration(packet: av.Packet) -> float:
+    return float((packet.duration or 0) * (packet.time_base or 0))
+
+
+def _states_length(container: av.container.InputContainer) -> bool:
+    """Whether the header counts the samples. An MP3's does if it gives the encoder's delay."""
+    kind = container.format.name
+    return kind == "flac" or (kind == "mp3" and bool(container.streams.audio[0].start_time))
+
+
+def _skipped_seconds(path: Path) -> dict[int, float]:
+    """For a file without timestamps: the audio that each damaged packet hides, beyond one frame.
+
+    The total is what the header's length leaves over. If there is no such header, or the file's
+    end is missing too, it is estimated from the unusable bytes and the mean bit rate.
+    """
+    bad: dict[int, int] = {}
+    good_bytes, good_count, start, end, last = 0, 0, 0, path.stat().st_size, None
+    with _open(path) as container:
+        for number, (packet, frames) in enumerate(_packets(container, set())):
+            if frames is None and bytes(packet).startswith(TAG_MARKS):
+                end = packet.pos or end  # what follows is a tag, or another file
+                break
+            if frames is None and last is not None:
+                bad[number] = packet.size
+            elif frames is not None and packet.size:
+                start = start if good_count else packet.pos or 0
+                good_bytes, good_count, last = good_bytes + packet.size, good_count + 1, packet
+        if last is None:
+            return {}
+        missing = (end - start - good_bytes) * good_count / good_bytes
+        if _states_length(container) and av.CodecContext.create("mp3", "r").parse(bytes(last)):
+            stream = container.streams.audio[0]
+            counted = math.ceil((stream.start_time + stream.duration) / last.duration) - good_count
+            if counted > missing / 2 and end == path.stat().st_size:
+                missing = counted
+    seconds = max(round(missing) - len(bad), 0) * _duration(last)
+    bad_bytes = sum(bad.values()) or 1
+    return {number: seconds * size / bad_bytes for number, size in bad.items()}
 
 
 def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:

@@ -15,18 +15,13 @@ from earmark.inference.cards import Card, Network
 from earmark.inference.graphs import Graph
 from earmark.inference.logits import combine, logits, probabilities
 from earmark.inference.waves import Wave, centred
-from earmark.inference.windows import (
-    SAMPLES_AT_ONCE,
-    Outputs,
-    Windows,
-    over_windows,
-    pool,
-    window_starts,
-)
+from earmark.inference.windows import Outputs, Windows, over_windows, pool, window_starts
 
 SILENT_DBFS = -90
 SILENT_LOGIT = -16
+DETECTOR_SAMPLES_AT_ONCE = 2**20
 STEPS_IN_SPAN = 4
+FirstStage = tuple[Path, int, Windows | None]  # a graph, with the rate and windows of its input
 
 
 class Clip(NamedTuple):
@@ -45,7 +40,7 @@ class Clip(NamedTuple):
 
 
 class Ensemble:
-    """A graph that several networks start with is loaded once, and run once."""
+    """A loaded model. A first graph that several networks share is loaded once and run once."""
 
     def __init__(self, card: Card, *, threads: int, trust_code: bool = False) -> None:
         self.card, self.threads = card, threads
@@ -72,7 +67,8 @@ class Ensemble:
         margins = np.zeros(len(clips))
         for network, (_, embeddings) in zip(self.networks, results, strict=True):
             if (known := network.familiarity) and embeddings is not None:
-                cosines = ood.directions(embeddings) @ self._loaded[known.examples].T
+                noise, examples = np.split(self._loaded[known.examples], [known.noise_rows])
+                cosines = ood.directions(embeddings, noise) @ examples.T
                 margin = (ood.similarity(cosines) - known.threshold) / known.spread
                 margins += margin * network.power / sum(powers)
         margins[[clip.decibels < SILENT_DBFS for clip in clips]] = -np.inf
@@ -87,7 +83,7 @@ class Ensemble:
     def over_time(
         self, samples: dict[int, np.ndarray]
     ) -> Iterator[tuple[np.ndarray, float, np.ndarray]]:
-        """A detector's terms, which add up to its logits. Silent windows hold nothing.
+        """A detector's terms, which add up to its logits. Silent windows get `SILENT_LOGIT`.
 
         Each is its windows' starts and length in seconds, and (windows, frames, classes) logits.
         """
@@ -100,7 +96,7 @@ class Ensemble:
             x = np.pad(x, (0, max(windows.length - len(x), 0)))
             starts = window_starts(len(x), windows.length, windows.hop or windows.length // 2)
             cuts = np.lib.stride_tricks.sliding_window_view(x, windows.length)
-            count = len(starts) * windows.length // (8 * SAMPLES_AT_ONCE) + 1
+            count = len(starts) * windows.length // DETECTOR_SAMPLES_AT_ONCE + 1
             parts = np.array_split(starts, min(count, len(starts)))
             values = np.concatenate([self._frames(first, group, cuts[part]) for part in parts])
             yield starts / rate, windows.length / rate, values
@@ -123,12 +119,10 @@ class Ensemble:
         rate = networks[0].sample_rate
         length = round(span * rate)
         starts = window_starts(len(samples[rate]), length, length // STEPS_IN_SPAN) / rate
-        clips = [
-            Clip.of(
-                {r: x[round(at * r) :][: round(span * r)] for r, x in samples.items()}, self.level
-            )
-            for at in starts
-        ]
+        clips = []
+        for at in starts:
+            cut = {r: x[round(at * r) :][: round(span * r)] for r, x in samples.items()}
+            clips.append(Clip.of(cut, self.level))
         silent = np.array([[clip.decibels < 2 * SILENT_DBFS] for clip in clips])
         terms = [
             network.power * np.where(silent, SILENT_LOGIT, logits(scores, multilabel=True))
@@ -176,10 +170,8 @@ class Ensemble:
         return kept
 
 
-def _by_first_stage(
-    networks: list[Network],
-) -> dict[tuple[Path, int, Windows | None], dict[int, Network]]:
-    sharing: dict[tuple[Path, int, Windows | None], dict[int, Network]] = {}
+def _by_first_stage(networks: list[Network]) -> dict[FirstStage, dict[int, Network]]:
+    sharing: dict[FirstStage, dict[int, Network]] = {}
     for at, network in enumerate(networks):
         start = (network.files[0], network.sample_rate, network.windows)
         sharing.setdefault(start, {})[at] = network

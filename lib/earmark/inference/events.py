@@ -1,21 +1,18 @@
-"""When each sound occurs in a recording of any length, holding only minutes of it in memory."""
+"""When each sound occurs in a recording of any length.
 
-from collections.abc import Iterable, Iterator
-from dataclasses import replace
-from pathlib import Path
+Each stage takes blocks and gives blocks, so only a few minutes of audio are in memory:
+decode, resample, cut, score, and merge runs of frames into events.
+"""
+
+from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
-
-from earmark.inference import tagging, timeline, waves
-from earmark.inference.decode import Block, UnreadableAudioError
+from earmark.inference import timeline
 from earmark.inference.detection import detections
 from earmark.inference.ensemble import Ensemble
-from earmark.inference.frames import frame_logits
+from earmark.inference.frames import SHORTEST_SHARE, frame_logits
 from earmark.inference.logits import probabilities
-
-CLIP_THRESHOLD = 0.5
-LOWEST_LEVEL = 0.05  # below it, events run together
+from earmark.inference.tagging import Recording
 
 
 class Event(NamedTuple):
@@ -29,65 +26,30 @@ class Event(NamedTuple):
 
 def find_events(
     ensemble: Ensemble,
-    recording: Path | np.ndarray,
-    sample_rate: int | None = None,
+    recording: Recording,
     *,
     threshold: float | None = None,
-    window: float = 2.0,
+    window: float = timeline.WINDOW,
     hop: float | None = None,
-    damage: set[str] | None = None,
 ) -> Iterator[Event]:
     """The recording's events, in order of their starts.
 
     A detector has a fitted threshold for each class, unless one is given. A model of clips scores
-    a `window` every `hop`, and declines silent and unfamiliar ones. What is wrong with a file that
-    still gave sound is added to `damage`.
+    a `window` every `hop` seconds, and declines silent and out-of-distribution ones.
     """
-    damage = set() if damage is None else damage
-    seconds = 0.0
-
-    def counted() -> Iterator[Block]:
-        nonlocal seconds
-        for block in tagging.mono_blocks(
-            recording, sample_rate, ensemble.level, bounded=False, damage=damage
-        ):
-            seconds += len(block.samples) / block.rate
-            yield block
-        if not seconds:
-            raise UnreadableAudioError("it is empty")
-
-    parts = waves.resampled(counted(), ensemble.rates, ensemble.level)
-    if (detector := ensemble.card.detector) is None:
-        least = CLIP_THRESHOLD if threshold is None else threshold
-        yield from sorted(_runs_of_windows(ensemble, parts, least, window, hop or window))
-        return
-    if threshold is not None:
-        level = min(detector.level, max(threshold, LOWEST_LEVEL))
-        detector = replace(detector, thresholds=[threshold] * len(ensemble.classes), level=level)
-    runs = frame_logits(ensemble, parts, detector.step)
-    for found in detections((probabilities(run, multilabel=True) for run in runs), detector):
-        for at, start, end, score in found.tolist():
-            yield Event(start, min(end, round(seconds, 4)), ensemble.classes[int(at)], score)
-
-
-def _runs_of_windows(
-    ensemble: Ensemble,
-    parts: Iterable[dict[int, np.ndarray]],
-    threshold: float,
-    window: float,
-    hop: float,
-) -> Iterator[Event]:
-    """Windows of one class that touch are one event, with the best of their scores."""
-    latest: dict[int, Event] = {}
-    for spans, scores, decibels in timeline.scored_windows(ensemble, parts, window, hop):
-        for row, at in np.argwhere(
-            timeline.heard(scores, decibels, threshold, ensemble.card.multilabel)
-        ):
-            start, end = spans[row]
-            event = Event(start, end, ensemble.classes[at], float(scores[row, at]))
-            if (last := latest.get(at)) and last.end >= event.start:
-                event = event._replace(start=last.start, score=max(last.score, event.score))
-            elif last:
-                yield last
-            latest[at] = event
-    yield from latest.values()
+    classes, shortest = ensemble.classes, 0.0
+    if detector := ensemble.card.detector:
+        if threshold is not None:
+            detector = detector.with_threshold(threshold)
+        parts = recording.parts(ensemble.rates, ensemble.level)
+        blocks = frame_logits(ensemble, parts, detector.step)
+        arrays = detections((probabilities(block, multilabel=True) for block in blocks), detector)
+    else:
+        hop, shortest = hop or window, SHORTEST_SHARE * min(window, timeline.WINDOW)
+        threshold = timeline.THRESHOLD if threshold is None else threshold
+        batches = timeline.scored_windows(ensemble, recording, window, hop, threshold)
+        arrays = timeline.window_detections(batches, recording, len(classes), window, hop)
+    for found in arrays:
+        if recording.seconds >= shortest:
+            for at, start, end, score in found.tolist():
+                yield Event(start, min(end, round(recording.seconds, 4)), classes[int(at)], score)

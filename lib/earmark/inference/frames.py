@@ -1,22 +1,24 @@
-"""A detector's logits for every frame of a recording, a minute or so at a time."""
+"""A detector's logits for every frame of a recording, a minute or so at a time.
+
+Digital silence needs care. Detectors judge a sound against its surroundings, so next to a dropout
+even plain background noise looks like an event.
+"""
 
 import math
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
 import numpy as np
 
-from earmark.inference.ensemble import Ensemble
-from earmark.inference.windows import in_threads
+from earmark.inference.detection import runs
+from earmark.inference.ensemble import SILENT_LOGIT, Ensemble
+from earmark.inference.windows import Piece, cut_stream, in_threads
 
-LEAST_SECONDS, LEAST_WINDOWS = 90, 12  # in a stretch
-
-
-class Stretch(NamedTuple):
-    """Samples at each rate, and the times in them of the frames that are wanted."""
-
-    samples: dict[int, np.ndarray]
-    times: np.ndarray
+LEAST_SECONDS, LEAST_WINDOWS = 90, 12  # in a piece
+SHORTEST_SHARE = 0.1  # of a window. A shorter recording is too little to judge
+CELL_SECONDS = 0.01  # the signal is digitally silent where it stays constant for this long
+STEP_CELLS = 5  # a step in a constant signal rings for no longer after resampling
+FADE_SECONDS = 0.05  # lossy codecs fade into and out of a dropout
+MOSTLY_SOUND = 0.75  # of a piece; then its silences are dropouts, however many they are
 
 
 def interpolated(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
@@ -27,49 +29,75 @@ def interpolated(values: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return values[below] * (1 - share) + values[np.minimum(below + 1, len(values) - 1)] * share
 
 
-def stretches(
-    parts: Iterable[dict[int, np.ndarray]], step: float, window: float
-) -> Iterator[Stretch]:
-    """A recording's frames of `step` seconds in runs, each with context on both sides."""
-    size = math.ceil(max(LEAST_SECONDS, LEAST_WINDOWS * window) / step)
-    context = math.ceil(window / 2 / step)
-    held: dict[int, np.ndarray] = {}
-    dropped: dict[int, int] = {}
-    done, known = 0, 0.0
-
-    def stretch(count: int, stop: float) -> Stretch:
-        first = max(done - context, 0)
-        for rate in held:
-            spent = round(first * step * rate) - dropped[rate]
-            held[rate], dropped[rate] = held[rate][spent:], dropped[rate] + spent
-        samples = {rate: x[: round(stop * rate) - dropped[rate]] for rate, x in held.items()}
-        return Stretch(samples, (np.arange(count) + done - first + 0.5) * step)
-
-    for part in parts:
-        for rate, samples in part.items():
-            held[rate] = np.concatenate([held.get(rate, samples[:0]), samples])
-        known = min((dropped.setdefault(rate, 0) + len(x)) / rate for rate, x in held.items())
-        while known >= (done + size + 2 * context) * step:
-            yield stretch(size, (done + size + context) * step)
-            done += size
-    if known:
-        yield stretch(max(round(known / step) - done, 1), known)
-
-
 def frame_logits(
     ensemble: Ensemble, parts: Iterable[dict[int, np.ndarray]], step: float
 ) -> Iterator[np.ndarray]:
-    """(frames, classes), run after run. A frame's come from the window whose middle is nearest."""
+    """Blocks of (frames, classes) logits, with a frame every `step` seconds."""
+    window = max(network.seconds for network in ensemble.networks)
+    size = math.ceil(max(LEAST_SECONDS, LEAST_WINDOWS * window) / step)
+    context = math.ceil(window / 2 / step)
 
-    def logits(stretch: Stretch) -> np.ndarray:
-        total = np.zeros((len(stretch.times), len(ensemble.classes)), np.float32)
-        for starts, seconds, values in ensemble.over_time(stretch.samples):
-            times = starts[:, None] + (np.arange(values.shape[1]) + 0.5) * seconds / values.shape[1]
-            seams = np.r_[-np.inf, (starts[1:] + starts[:-1] + seconds) / 2, np.inf][:, None]
-            own = (times >= seams[:-1]) & (times < seams[1:])
-            positions = np.interp(stretch.times, times[own], np.arange(own.sum()))
-            total += interpolated(values[own], positions)
-        return total
+    def score(piece: Piece) -> np.ndarray:
+        lead = context if piece.start else 0
+        count = max(round((piece.end - piece.start) / step) - lead, 1) if piece.is_last else size
+        times = (np.arange(count) + lead + 0.5) * step
+        return _piece_logits(ensemble, piece.samples, times, window)
 
-    longest = max(network.seconds for network in ensemble.networks)
-    return in_threads(logits, stretches(parts, step, longest), min(ensemble.threads, 4))
+    pieces = cut_stream(parts, size * step, size * step, context=context * step)
+    return in_threads(score, pieces, min(ensemble.threads, 4))
+
+
+def _piece_logits(
+    ensemble: Ensemble, samples: dict[int, np.ndarray], times: np.ndarray, window: float
+) -> np.ndarray:
+    """The logits at these times, with no events in digital silence or because of it.
+
+    If the silences are dropouts, each sound between them is scored as a recording of its own. If
+    the sounds are brief ones with silence around them, as in synthetic audio, they are scored so.
+    """
+    rate = max(samples)
+    seconds, sounds = len(samples[rate]) / rate, _sounds(samples[rate], rate)
+    logits = np.full((len(times), len(ensemble.classes)), SILENT_LOGIT, np.float32)
+    total = sum(end - start for start, end in sounds)
+    brief = sum(b - a for a, b in sounds if b - a < window and a > 0 and b < seconds)
+    if total / 2 < brief and total < MOSTLY_SOUND * seconds:
+        near = np.any([(times > a - window / 4) & (times < b + window / 4) for a, b in sounds], 0)
+        logits[near] = _logits_at(ensemble, samples, times[near])
+        return logits
+    for start, end in sounds:
+        start = start + FADE_SECONDS if start > 0 else start
+        end = end - FADE_SECONDS if end < seconds else end
+        inside = (times >= start) & (times.clip(max=seconds) <= end)
+        if end - start >= SHORTEST_SHARE * window and inside.any():
+            own = {r: x[round(start * r) : round(end * r)] for r, x in samples.items()}
+            for r, x in own.items():  # padding with zeros would make another dropout
+                own[r] = np.pad(x, (0, max(round(window * r) - len(x), 0)), "reflect")
+            logits[inside] = _logits_at(ensemble, own, times[inside] - start)
+    return logits
+
+
+def _sounds(samples: np.ndarray, rate: int) -> list[tuple[float, float]]:
+    """The start and end in seconds of all that is not digital silence."""
+    cell = round(CELL_SECONDS * rate)
+    edges = np.arange(max(len(samples) // cell, 1)) * cell
+    highest, lowest = np.maximum.reduceat(samples, edges), np.minimum.reduceat(samples, edges)
+    varies = highest - lowest > 1e-7 + 1e-5 * np.abs(highest)  # by more than rounding errors
+    _, starts, ends = runs(varies[None])
+    sounds, bounds = [], np.r_[edges, len(samples)]
+    for start, end in zip(starts, ends, strict=True):
+        x = samples[bounds[start] : bounds[end]]
+        # Subtracting the running mean leaves a step in silence, wherever a block ends.
+        if end - start > STEP_CELLS or np.ptp(x) > 3 * abs(x[-1] - x[0]):
+            sounds.append((bounds[start] / rate, bounds[end] / rate))
+    return sounds
+
+
+def _logits_at(ensemble: Ensemble, samples: dict[int, np.ndarray], times: np.ndarray) -> np.ndarray:
+    """The logits at each time come from the window whose middle is nearest."""
+    total = np.zeros((len(times), len(ensemble.classes)), np.float32)
+    for starts, seconds, values in ensemble.over_time(samples):
+        middles = starts[:, None] + (np.arange(values.shape[1]) + 0.5) * seconds / values.shape[1]
+        seams = np.r_[-np.inf, (starts[1:] + starts[:-1] + seconds) / 2, np.inf][:, None]
+        own = (middles >= seams[:-1]) & (middles < seams[1:])
+        total += interpolated(values[own], np.interp(times, middles[own], np.arange(own.sum())))
+    return total

@@ -8,11 +8,14 @@ import onnxruntime
 from earmark.errors import EarmarkError
 from earmark.inference.windows import Outputs
 
-PROVIDERS = ("CUDAExecutionProvider", "CPUExecutionProvider")
+PROVIDERS = ["CPUExecutionProvider"]
+if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
+    PROVIDERS.insert(0, "CUDAExecutionProvider")
+    onnxruntime.preload_dlls()  # finds the CUDA libraries that pip installed
 
 
 class Graph:
-    """Takes its input by name from what earlier graphs gave, starting with "samples".
+    """An ONNX graph. It takes its input by name from earlier outputs, starting with "samples".
 
     A call uses one thread. Calls side by side use cores better, and never spin while they wait.
     """
@@ -20,9 +23,8 @@ class Graph:
     def __init__(self, model: Path | bytes) -> None:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads, options.log_severity_level = 1, 4
-        providers = [name for name in PROVIDERS if name in onnxruntime.get_available_providers()]
         try:
-            self.session = onnxruntime.InferenceSession(model, options, providers)
+            self.session = onnxruntime.InferenceSession(model, options, PROVIDERS)
         except Exception as error:  # ONNX Runtime's errors share no base class
             name = model if isinstance(model, Path) else "The model"
             raise EarmarkError(f"{name} is not a graph that ONNX Runtime loads: {error}") from error

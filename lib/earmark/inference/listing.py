@@ -39,7 +39,7 @@ def is_experiment(folder: Path) -> bool:
 
 
 def walk(root: Path) -> Iterator[str]:
-    """Every file as a POSIX path from `root`, less hidden files and experiments."""
+    """Every file as a POSIX path from `root`, except hidden files and experiments."""
     for here, folders, names in os.walk(root, onerror=_refuse, followlinks=True):
         place = Path(here)
         loops = place.is_symlink() and place.parent.resolve().is_relative_to(place.resolve())

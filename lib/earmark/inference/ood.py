@@ -1,4 +1,4 @@
-"""How much a clip sounds like what a model was trained on."""
+"""Out-of-distribution detection: how much a clip sounds like the training clips."""
 
 import numpy as np
 
@@ -6,8 +6,12 @@ NEIGHBOURS = 3
 MOST_KEPT, LEAST_KEPT = 0.1, 0.001  # of an unfamiliar clip's scores
 
 
-def directions(embeddings: np.ndarray) -> np.ndarray:
+def directions(embeddings: np.ndarray, noise: np.ndarray | None = None) -> np.ndarray:
+    """Unit vectors. Given `noise` directions, signed square roots with those projected out."""
     embeddings = np.asarray(embeddings, np.float32)
+    if noise is not None and len(noise):
+        embeddings = np.sign(embeddings) * np.sqrt(np.abs(embeddings))
+        embeddings = embeddings - embeddings @ noise.T @ noise
     return embeddings / (np.linalg.norm(embeddings, axis=1, keepdims=True) + 1e-12)
 
 

@@ -9,11 +9,14 @@ from typing import TypeVar
 from earmark.errors import printable
 
 Item = TypeVar("Item")
-CLEAR_LINE = "\r\x1b[K"
+
+
+def _clear_line() -> str:
+    return "\r\x1b[K" if sys.stderr.isatty() else ""
 
 
 def warn(text: str) -> None:
-    print(CLEAR_LINE * sys.stderr.isatty() + printable(text), file=sys.stderr)
+    print(_clear_line() + printable(text), file=sys.stderr)
 
 
 def counted(files: Iterable[Item], total: int) -> Iterator[Item]:
@@ -25,6 +28,6 @@ def counted(files: Iterable[Item], total: int) -> Iterator[Item]:
         if (now := time.monotonic()) - shown > (0.2 if is_terminal else 10):
             shown, left = now, timedelta(seconds=round((now - began) * (total - done) / done))
             line = f"{done:,} of {total:,} files, about {left} to go"
-            sys.stderr.write(CLEAR_LINE + line if is_terminal else f"{line}\n")
-            sys.stderr.flush()
-    sys.stderr.write(CLEAR_LINE * is_terminal)
+            end = "" if is_terminal else "\n"
+            print(_clear_line() + line, end=end, file=sys.stderr, flush=True)
+    sys.stderr.write(_clear_line())

@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import av
 import numpy as np
 
-from earmark.inference import tagging, waves
 from earmark.inference.decode import UnreadableAudioError
 from earmark.inference.ensemble import Ensemble
 from earmark.inference.journal import Hit, Journal
 from earmark.inference.names import checksum
+from earmark.inference.tagging import Recording
 from earmark.inference.text import escape_formula
 from earmark.inference.windows import in_threads, padded
 
@@ -113,8 +113,7 @@ def _excerpts(hits: list[Hit], rate: int, level: str) -> Iterator[tuple[Hit, flo
         first = max(hit.event.start - MARGIN_SECONDS, 0)
         last = min(hit.event.end + MARGIN_SECONDS, first + MOST_SECONDS)
         spans[hit] = round(first * rate), round(last * rate)
-    mono = tagging.mono_blocks(hits[0].path, None, level, bounded=False, damage=set())
-    for part in waves.resampled(mono, [rate], level):
+    for part in Recording(hits[0].path).parts([rate], level):
         for hit, (start, end) in spans.items():
             if start < at + len(part[rate]) and at < end:
                 held[hit].append(part[rate][max(start - at, 0) : end - at].copy())

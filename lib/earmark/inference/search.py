@@ -1,140 +1,127 @@
-"""Events in any number of recordings, written as they are found and resumed after a kill."""
+"""Searching any number of recordings for events, in a way that resumes after an interruption."""
 
 import json
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+import time
+from collections.abc import Mapping
 from dataclasses import asdict
-from functools import cache, partial
-from itertools import groupby
+from functools import cache
 from pathlib import Path
 from typing import Any
 
-import av
 import numpy as np
 
-from earmark.errors import EarmarkError
-from earmark.inference import event_formats, output_files, tagging
-from earmark.inference.decode import UnreadableAudioError, stated_seconds
+from earmark.errors import EarmarkError, format_list
+from earmark.inference import outputs, tagging
 from earmark.inference.ensemble import Ensemble
 from earmark.inference.events import Event, find_events
-from earmark.inference.journal import Found, Journal, journal_path, opened
-from earmark.inference.progress import counted
-from earmark.inference.tagging import Warn
+from earmark.inference.journal import Journal
+from earmark.inference.tagging import Recording, Warn
+from earmark.system import written
 from earmark.system.files import digest, file_digest
 
-
-def each(
-    ensemble: Ensemble,
-    recordings: Mapping[str, Path | np.ndarray],
-    settings: Mapping[str, Any],
-    sample_rate: int | None = None,
-) -> Iterator[tuple[str, list[Event] | None, str]]:
-    """In order: each recording's name, its events or None if it is unreadable, and any warning."""
-
-    def work(share: Ensemble, name: str) -> tuple[str, list[Event] | None, str]:
-        damage: set[str] = set()
-        try:
-            found = list(
-                find_events(share, recordings[name], sample_rate, damage=damage, **settings)
-            )
-        except UnreadableAudioError as error:
-            return name, None, f"{name} is unreadable ({error}), and is passed over."
-        events = [Event(float(a), float(b), str(label), float(p)) for a, b, label, p in found]
-        return name, events, tagging.damage_note(name, damage) * bool(damage)
-
-    return tagging.side_by_side(ensemble, work, list(recordings))
+KIND = "events"
+SEARCHING_PER_SAVING = 50  # saving the results so far takes at most one part in so many
 
 
-@contextmanager
-def searched(
+def output_paths(output: Path, form: str, recordings: Mapping[str, Path]) -> dict[str, Path]:
+    """The file that each recording's events go to. Raises an error if one may not be replaced."""
+    paths = dict.fromkeys(recordings, output)
+    if form == "audacity":
+        paths = outputs.track_paths(output, recordings)
+    if output.is_file() and output not in paths.values():
+        raise EarmarkError(f"{output} is a file, and several recordings' tracks need a folder.")
+    written.require_replaceable(*sorted(set(paths.values())), kind=KIND)
+    return paths
+
+
+def search(
     ensemble: Ensemble,
     recordings: Mapping[str, Path],
-    output: Path,
-    form: str,
     settings: Mapping[str, Any],
+    journal: Journal,
+    form: str,
+    paths: Mapping[str, Path],
     warn: Warn,
-) -> Iterator[Journal]:
-    """Search, and then give the findings.
+) -> list[str]:
+    """Search what the journal lacks, and write the events. Returns the unreadable files' names.
 
-    A recording enters the journal before the output, so the output is always the start of what
-    the journal gives. That is how an earlier one is known to be untouched, and safe to replace.
+    A finished output is replaced only at the end, and only by one that covers all its recordings.
+    Until there is one, the results so far are saved now and then.
     """
-    list(find_events(ensemble, np.zeros(8000), 8000, **settings))  # bad settings replace nothing
-    tracks = event_formats.track_names(output, recordings) if form == "audacity" else {}
-    targets = [output / name for name in set(tracks.values()) or [""]]
-    if output not in targets and output.is_file():
-        raise EarmarkError(f"{output} is a file, and several recordings' tracks need a folder.")
-    if not journal_path(output).exists():
-        _require_free(targets, set())
-    method = _method(ensemble, settings)
+    list(find_events(ensemble, Recording(np.zeros(8000), 8000), **settings))  # checks the settings
+    state, method = journal.state, _method(ensemble, settings)
+    earlier = [path for path in map(Path, state.get("files", [])) if path.exists()]
+    covered = set(state["recordings"]) if earlier else set()
+    if unknown := sorted(
+        {path.absolute() for path in paths.values() if path.exists()} - {*earlier}
+    ):
+        raise EarmarkError(
+            f"{unknown[0]} was moved or has lost its .search file, so it may hold events of other "
+            "recordings. Choose another name for --events, or delete it."
+        )
+    _require_covered(covered, recordings, "that are not in this search")
+    if state.get("method", method) != method:
+        warn("The model or its settings have changed, so the search starts afresh.")
     stamps = {name: _stamp(name, path, method) for name, path in recordings.items()}
-    with opened(output) as journal:
-        earlier = _untouched(journal, output)
-        _require_free(targets, earlier)
-        if journal.facts.get("method", method) != method:
-            warn(f"{output} was of another model or other settings. The search starts afresh.")
-        for path in earlier:
-            path.unlink()
-        journal.note(method=method, form=None, finished=False)
-        done = journal.begin(recordings, stamps)
-        journal.note(form=form, tracks=tracks)
-        if done:
-            warn(f"{len(done):,} of the {len(recordings):,} recordings are already searched.")
-        left = {name: path for name, path in recordings.items() if name not in done}
-        fresh = counted(each(ensemble, left, settings), len(left))
+    journal.begin({stamps[name]: (name, path.absolute()) for name, path in recordings.items()})
+    journal.note(method=method)
+    warnings = {found.name: found.warning for found in journal}
+    done = {name: recordings[name] for name in warnings}
+    if done:
+        heading = f"{len(done):,} of the {len(recordings):,} recordings are already searched."
+        warn("\n".join([heading, *filter(None, warnings.values())]))
 
-        def findings() -> Iterator[Found]:
-            for name, path in recordings.items():
-                if name in done:
-                    note = (found := journal.get(name, path.absolute(), stamps[name])).note
-                else:
-                    _, events, note = next(fresh)
-                    if events is None:
-                        warn(note)
-                        continue
-                    found = Found(name, path.absolute(), *_extent(path, events), note, events)
-                    journal.add(stamps[name], found)
-                if note:
-                    warn(note)
-                yield found
-            next(fresh, None)
+    def work(share: Ensemble, recording: Recording) -> list[Event]:
+        return list(find_events(share, recording, **settings))
 
-        for name, content in event_formats.pieces(form, findings(), tracks):
-            (output / name).parent.mkdir(parents=True, exist_ok=True)
-            with (output / name).open("ab") as file:
-                file.write(content)
-        journal.note(finished=True)
-        yield journal
+    left = {name: path for name, path in recordings.items() if name not in done}
+    is_first, next_save = not earlier or not state["is_finished"], 0.0
+    for recording, events in tagging.each(ensemble, work, left, warn, progress=True):
+        name, rate = recording.name, recording.sample_rate or 0
+        journal.add(stamps[name], recording.seconds, rate, recording.warning, events)
+        done[name] = recordings[name]
+        if is_first and len(done) >= len(covered) and (began := time.monotonic()) > next_save:
+            _save(journal, form, paths, done, is_finished=False)
+            next_save = began + SEARCHING_PER_SAVING * (time.monotonic() - began)
+    if not done:
+        raise EarmarkError("No recording could be searched.")
+    _require_covered(covered, done, "that can't be read now")
+    _save(journal, form, paths, done, is_finished=True)
+    for path in set(earlier) - {path.absolute() for path in paths.values()}:
+        written.remove(path, KIND)
+    return [name for name in recordings if name not in done]
 
 
-def _require_free(targets: list[Path], ours: set[Path]) -> None:
-    for path in sorted(targets):
-        output_files.require_free(path, partial(ours.__contains__, path))
+def _require_covered(covered: set[str], recordings: Mapping[str, Path], reason: str) -> None:
+    if dropped := sorted(covered - {str(path.resolve()) for path in recordings.values()}):
+        raise EarmarkError(
+            f"The earlier output covers recordings {reason} ({len(dropped):,}): "
+            f"{format_list(dropped, 3)}. It is left as it is. Choose another name for --events, "
+            "or delete the earlier output."
+        )
 
 
-def _untouched(journal: Journal, output: Path) -> set[Path]:
-    """The files of an earlier search that are as it left them."""
-    facts, ours = journal.facts, set()
-    if not facts.get("form"):
-        return set()
-    pieces = event_formats.pieces(facts["form"], journal, facts["tracks"])
-    for name, own in groupby(pieces, key=lambda piece: piece[0]):
-        if not (output / name).is_file():
-            continue
-        with (output / name).open("rb") as file:
-            for _, content in own:
-                if (there := file.read(len(content))) != content:
-                    is_ours = not facts["finished"] and content.startswith(there)
-                    break
-            else:
-                is_ours = not file.read(1)
-        if is_ours:
-            ours.add(output / name)
-    return ours
+def _save(
+    journal: Journal,
+    form: str,
+    paths: Mapping[str, Path],
+    done: Mapping[str, Path],
+    is_finished: bool,
+) -> None:
+    """The journal first notes what the output will cover, so that a kill can't hide that."""
+    files = sorted({str(paths[name].absolute()) for name in done})
+    recordings = [str(path.resolve()) for path in done.values()]
+    journal.note(files=files, recordings=recordings, is_finished=is_finished)
+    if form == "audacity":
+        for found in journal:
+            events = ((a, b, f"{label} {score:.4f}") for a, b, label, score in found.events)
+            outputs.save(paths[found.name], [outputs.audacity_track(events)], KIND)
+    else:
+        outputs.save(Path(files[0]), outputs.EVENT_TABLES[form](journal), KIND)
 
 
 def _method(ensemble: Ensemble, settings: Mapping[str, Any]) -> str:
-    """A fingerprint of all but the audio that shapes events: the model, settings and this code."""
+    """A fingerprint of the model, the settings and this code."""
     card = json.dumps(asdict(ensemble.card), default=cache(file_digest))
     code = [file_digest(path) for path in sorted(Path(__file__).parent.glob("*.py"))]
     return digest(card, dict(settings), code)
@@ -146,13 +133,3 @@ def _stamp(name: str, path: Path, method: str) -> str:
     except OSError:  # as for a broken link, which decoding reports
         return digest(method, name)
     return digest(method, name, str(path.resolve()), state.st_size, state.st_mtime_ns)
-
-
-def _extent(path: Path, events: list[Event]) -> tuple[float, int]:
-    """The length and sampling rate that place a recording's events in a Raven table."""
-    if not events:
-        return 0.0, 0
-    rate = 0
-    with suppress(av.FFmpegError), av.open(f"file:{path.absolute()}") as container:
-        rate = container.streams.audio[0].rate
-    return max(stated_seconds(path), *(event.end for event in events)), rate

@@ -1,4 +1,4 @@
-"""The shapes of a submission: telling one from its sample, and filling its cells."""
+"""The format of a submission: inferring it from a sample, and filling its rows and cells."""
 
 import math
 import re
@@ -87,7 +87,7 @@ def asked_classes(shape: Shape, header: list[str], classes: list[str]) -> list[s
     known = {normalise_label(name): name for name in classes}
     if unknown := [name for name in header[1:] if normalise_label(name) not in known]:
         raise EarmarkError(
-            f"The sample submission has columns that are no classes of the model: "
+            f"The sample submission has columns that are not classes of the model: "
             f"{format_list(unknown, 5)}. The model has {format_list(classes, 5)}."
         )
     return [known[normalise_label(name)] for name in header[1:]]
@@ -115,7 +115,8 @@ def unheard(classes: list[str], multilabel: bool) -> np.ndarray:
 
 
 ROW_ID = re.compile(r"(.+)_(\d{1,6})")
-USUAL_SECONDS = 60
+USUAL_SECONDS = 60  # of a soundscape, if none can be read
+EXAMPLE_ROWS = 3  # Kaggle's sample has so many while the test set is hidden
 
 
 def row_id(stem: str, end: float) -> str:
@@ -145,14 +146,19 @@ def window_ends(
 ) -> list[tuple[str, float]]:
     """The stem and end of every row, for recordings of these lengths. An unreadable one's is 0.
 
-    A sample that names several recordings, and all of these, is complete, and gives the rows.
-    Otherwise it only shows the form: a recording has a row for each window that it fills by half,
-    or if it is unreadable as many as most others, and at least those that the sample names.
+    A sample that names several recordings decides the rows, even if there are other recordings.
+    That is unless it only has examples: it names none of these recordings, or its few rows leave
+    out both some recordings and part of those that they name.
+
+    With examples, a recording has a row for each window that is at least half full, and at least
+    the rows in the sample. An unreadable recording has as many as most others.
     """
     asked = last_ends(sample)
-    if len(asked) > 1 and asked.keys() >= seconds.keys():
-        return [(stem, end) for stem, end in map(place, sample) if stem in seconds]
     counts = {stem: max(round(own / window), 1) for stem, own in seconds.items() if own}
+    is_partial = any(counts.get(stem, 0) * window > end for stem, end in asked.items())
+    has_examples = len(sample) <= EXAMPLE_ROWS and is_partial and seconds.keys() - asked.keys()
+    if len(asked) > 1 and asked.keys() & seconds.keys() and not has_examples:
+        return [(stem, end) for stem, end in map(place, sample) if stem in seconds]
     ((usual, _),) = Counter(counts.values() or [max(USUAL_SECONDS // window, 1)]).most_common(1)
     return [
         (stem, window * (number + 1))

@@ -1,7 +1,8 @@
-"""From what users hand over, which is files, folders and arrays, to batches of clips."""
+"""Reading what users give (files, folders and arrays), and scoring it as whole clips."""
 
 import copy
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TypeVar
@@ -15,11 +16,46 @@ from earmark.inference.progress import counted
 from earmark.inference.windows import in_threads
 
 SECONDS_AT_ONCE = 240
-Recording = str | PathLike[str] | np.ndarray
-Audio = Recording | Sequence[Recording]
+Source = str | PathLike[str] | np.ndarray
+Audio = Source | Sequence[Source]
 Warn = Callable[[str], None]
 Key = TypeVar("Key")
 Result = TypeVar("Result")
+
+
+@dataclass
+class Recording:
+    """A file or an array. Reading it fills in its `sample_rate`, `seconds` and `damage`."""
+
+    source: Path | np.ndarray
+    sample_rate: int | None = None
+    name: str = ""
+    seconds: float = 0.0
+    damage: set[str] = field(default_factory=set)
+
+    def parts(
+        self, rates: Sequence[int], level: str, *, bounded: bool = False
+    ) -> Iterator[dict[int, np.ndarray]]:
+        """Block after block, as one channel at each of the `rates`."""
+        return waves.resampled(waves.downmixed(self._blocks(bounded), level), rates, level)
+
+    def _blocks(self, bounded: bool) -> Iterator[decode.Block]:
+        if isinstance(self.source, Path):
+            blocks = decode.blocks(self.source, bounded=bounded, damage=self.damage)
+        else:
+            blocks = decode.array_blocks(self.source, self.sample_rate)
+        for block in blocks:
+            self.sample_rate = block.rate
+            self.seconds += len(block.samples) / block.rate
+            yield block
+        if not self.seconds:
+            raise decode.UnreadableAudioError("it is empty")
+
+    @property
+    def warning(self) -> str:
+        if not self.damage:
+            return ""
+        return f"{self.name} is damaged: {'; '.join(sorted(self.damage))}. The rest is scored."
 
 
 def named(audio: Audio, warn: Warn, *, may_be_empty: bool = False) -> dict[str, Path | np.ndarray]:
@@ -32,7 +68,7 @@ def named(audio: Audio, warn: Warn, *, may_be_empty: bool = False) -> dict[str, 
         elif (path := Path(clip).expanduser()).is_dir():
             files = sorted(listing.walk(path))
             if odd := [n for n in files if not (listing.is_audio(n) or listing.is_litter(n))]:
-                warn(f"Passed over in {path}, as not named like audio: {format_list(odd, 10)}")
+                warn(f"Skipped files in {path} without an audio extension: {format_list(odd, 10)}")
             if not (names := list(filter(listing.is_audio, files))) and not may_be_empty:
                 raise EarmarkError(f"There are no audio files under {path}.")
             found += [(name, path / name) for name in names]
@@ -40,64 +76,67 @@ def named(audio: Audio, warn: Warn, *, may_be_empty: bool = False) -> dict[str, 
             found.append((path.name, path))
         else:
             raise EarmarkError(f"There is no file or folder {path}.")
-    if len(dict(found)) < len(found):  # namesakes go by their whole paths
+    if len(dict(found)) < len(found):  # files of one name go by their whole paths
         found = [(str(clip) if isinstance(clip, Path) else name, clip) for name, clip in found]
     return dict(found)
 
 
-def mono_blocks(
-    recording: Path | np.ndarray,
-    sample_rate: int | None,
-    level: str,
+def each(
+    ensemble: Ensemble,
+    work: Callable[[Ensemble, Recording], Result],
+    sources: Mapping[str, Path | np.ndarray],
+    warn: Warn,
+    sample_rate: int | None = None,
     *,
-    bounded: bool,
-    damage: set[str],
-) -> Iterator[decode.Block]:
-    if isinstance(recording, Path):
-        return waves.downmixed(decode.blocks(recording, bounded=bounded, damage=damage), level)
-    return waves.downmixed(decode.array_blocks(recording, sample_rate), level)
+    progress: bool = False,
+    most_at_once: int = 1024,
+) -> Iterator[tuple[Recording, Result]]:
+    """Each readable recording, in order, with the result of `work` on it.
 
+    Several recordings share the cores. Unreadable and damaged ones get a warning.
+    """
+    at_once = max(min(ensemble.threads, len(sources), most_at_once), 1)
+    share = copy.copy(ensemble)
+    share.threads = -(-ensemble.threads // at_once)
 
-def damage_note(name: str, damage: set[str]) -> str:
-    return f"{name} is damaged: {', and '.join(sorted(damage))}. All that decodes is scored."
-
-
-def decoded(
-    ensemble: Ensemble, clips: Mapping[str, Path | np.ndarray], sample_rate: int | None, warn: Warn
-) -> Iterator[tuple[str, Clip]]:
-    """The clips that have sound. Each of the others, and each damaged one, gets a warning."""
-
-    def one(name: str) -> tuple[str, Clip | None, str]:
-        damage: set[str] = set()
-        mono = mono_blocks(clips[name], sample_rate, ensemble.level, bounded=True, damage=damage)
+    def attempt(name: str) -> tuple[Recording, Result | None, str]:
+        recording = Recording(sources[name], sample_rate, name)
         try:
-            if samples := waves.whole_clip(mono, ensemble.rates, ensemble.level):
-                clip = Clip.of(samples, ensemble.level)
-                return name, clip, damage_note(name, damage) * bool(damage)
-            problem = "empty"
+            return recording, work(share, recording), recording.warning
         except decode.UnreadableAudioError as error:
             problem = f"unreadable ({error})"
         except decode.ClipTooLongError:
-            problem = f"over {decode.MAX_CLIP_HOURS} hours long, which takes --timeline or --events"
-        return name, None, f"{name} is {problem}, so it has no scores."
+            problem = f"over {decode.MAX_CLIP_HOURS} hours long, which needs --timeline or --events"
+        return recording, None, f"{name} is {problem}, so it has no scores."
 
-    for name, clip, note in in_threads(one, clips, min(ensemble.threads, 4)):
-        if note:
-            warn(note)
-        if clip:
-            yield name, clip
+    attempts = in_threads(attempt, sources, at_once)
+    for recording, result, warning in counted(attempts, len(sources)) if progress else attempts:
+        if warning:
+            warn(warning)
+        if result is not None:
+            yield recording, result
 
 
-def side_by_side(
-    ensemble: Ensemble, work: Callable[[Ensemble, Key], Result], recordings: Sequence[Key]
-) -> Iterator[Result]:
-    """`work` on each recording, in order. The cores are shared out among several at once."""
-    at_once, share = max(min(ensemble.threads, len(recordings)), 1), copy.copy(ensemble)
-    share.threads = -(-ensemble.threads // at_once)
-    return in_threads(lambda recording: work(share, recording), recordings, at_once)
+def clip_batches(
+    ensemble: Ensemble,
+    sources: Mapping[str, Path | np.ndarray],
+    warn: Warn,
+    sample_rate: int | None = None,
+    *,
+    progress: bool = False,
+) -> Iterator[tuple[list[str], list[Clip]]]:
+    """The readable recordings as whole clips, with their names, a few minutes at a time."""
+
+    def whole(_: Ensemble, recording: Recording) -> Clip:
+        parts = recording.parts(ensemble.rates, ensemble.level, bounded=True)
+        return Clip.of(waves.joined(parts), ensemble.level)
+
+    clips = each(ensemble, whole, sources, warn, sample_rate, progress=progress, most_at_once=4)
+    return batched((recording.name, clip) for recording, clip in clips)
 
 
 def batched(clips: Iterable[tuple[Key, Clip]]) -> Iterator[tuple[list[Key], list[Clip]]]:
+    """Keys and their clips, in batches of about `SECONDS_AT_ONCE`."""
     keys, batch, seconds = [], [], 0.0
     for key, clip in clips:
         keys.append(key)
@@ -111,18 +150,10 @@ def batched(clips: Iterable[tuple[Key, Clip]]) -> Iterator[tuple[list[Key], list
 
 
 def tag(
-    ensemble: Ensemble,
-    audio: Audio,
-    sample_rate: int | None = None,
-    *,
-    closed_set: bool = False,
-    warn: Warn = print,
-    progress: bool = False,
-) -> dict[str, np.ndarray]:
-    """Each clip's probabilities, by name. They are NaN for a clip that can't be scored."""
-    clips = named(audio, warn)
-    rows = {name: np.full(len(ensemble.classes), np.nan) for name in clips}
-    heard = decoded(ensemble, clips, sample_rate, warn)
-    for names, batch in batched(counted(heard, len(clips)) if progress else heard):
-        rows |= zip(names, ensemble.scores(batch, closed_set=closed_set), strict=True)
+    ensemble: Ensemble, batches: Iterable[tuple[list[Key], list[Clip]]], *, closed_set: bool
+) -> dict[Key, np.ndarray]:
+    """Each clip's probabilities, under its key."""
+    rows: dict[Key, np.ndarray] = {}
+    for keys, batch in batches:
+        rows |= zip(keys, ensemble.scores(batch, closed_set=closed_set), strict=True)
     return rows

@@ -16,7 +16,7 @@ def tidy(label: str) -> str:
 
 
 def normalise_label(label: str) -> str:
-    """Labels with one identity differ only by case or spacing, or as 3 and 3.0 do."""
+    """One form for labels that differ only in case or spacing, or as 3 and 3.0 do."""
     return FLOATED.sub(r"\1", tidy(label).casefold().replace(" ", ""))
 
 

@@ -5,7 +5,7 @@ A `level` is one of three ways to do that.
 - "robust" turns an inverted channel back, removes a constant offset, and scales the clip to its
   peak, not counting stray clicks.
 - "recorded" does the same, but leaves the scale as it was recorded.
-- "peak" averages the channels and scales to the largest sample. Models of format 1 learnt on it.
+- "peak" averages the channels and scales to the largest sample. Models of format 1 use it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -77,7 +77,7 @@ def _declicked(samples: np.ndarray, rate: int, peak: float) -> tuple[np.ndarray,
 
 
 def centred(samples: np.ndarray, level: str) -> np.ndarray:
-    """A part of a recording less its own mean. A loud moment elsewhere sways the whole's."""
+    """Subtract an excerpt's own mean, which can differ from that of its whole recording."""
     return samples - samples.mean() if level != "peak" and len(samples) else samples
 
 
@@ -100,7 +100,7 @@ def downmixed(blocks: Iterable[Block], level: str) -> Iterator[Block]:
 def resampled(
     mono: Iterable[Block], rates: Sequence[int], level: str
 ) -> Iterator[dict[int, np.ndarray]]:
-    """Each block at every rate, less the mean of the recording so far."""
+    """Each block at every rate, after subtracting the mean of the recording so far."""
     resamplers: dict[int, soxr.ResampleStream] = {}
     total, count = 0.0, 0
     for samples, own, _ in mono:
@@ -120,7 +120,7 @@ def resampled(
         }
 
 
-def whole_clip(mono: Iterable[Block], rates: Sequence[int], level: str) -> dict[int, np.ndarray]:
-    """All the samples at each rate. Empty for a recording without any."""
-    parts = list(resampled(mono, rates, level))
-    return {rate: np.concatenate([part.pop(rate) for part in parts]) for rate in rates if parts}
+def joined(parts: Iterable[dict[int, np.ndarray]]) -> dict[int, np.ndarray]:
+    """All the samples at each rate, from at least one part."""
+    held = list(parts)
+    return {rate: np.concatenate([part.pop(rate) for part in held]) for rate in list(held[0])}

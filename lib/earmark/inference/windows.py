@@ -1,10 +1,10 @@
-"""Cutting clips into windows, running something over them, and pooling what it gives."""
+"""Cutting audio into windows, running a model on them, and pooling its outputs."""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
@@ -29,7 +29,7 @@ def padded(values: np.ndarray, length: int, before: int | None = None) -> np.nda
 
 
 def window_starts(total: int, length: int, hop: int) -> np.ndarray:
-    """Where windows begin, every `hop`. The last is moved to end with the clip, so all is heard."""
+    """Where windows begin, every `hop`. The last is moved back to end with the clip."""
     last = max(total - length, 0)
     return np.append(np.arange(0, last, hop), last)
 
@@ -41,10 +41,16 @@ def loud(energies: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Windows:
-    """A window of `length` samples every `hop`, which is half a window unless it is given.
+    """How a clip is cut into the windows that a model takes. Lengths are in samples.
 
-    A shorter clip is padded up to `shortest`, or up to `length` unless that is given.
-    `skip_quiet` leaves out the windows that are far below the clip's loudest.
+    Args:
+        length: The length of a window.
+        hop: The step from one window to the next. The default is half a window.
+        shortest: The length that a short clip is padded to. The default is `length`.
+        skip_quiet: Leave out windows that are more than 20 dB below the clip's loudest.
+
+    Example:
+        >>> windows = em.Windows(length=5 * 16000, hop=16000)  # 5 s, once a second, at 16 kHz
     """
 
     length: int
@@ -53,6 +59,7 @@ class Windows:
     skip_quiet: bool = False
 
     def starts(self, wave: Wave) -> np.ndarray:
+        """The first sample of each of a clip's windows."""
         starts = window_starts(len(wave), self.length, self.hop or max(self.length // 2, 1))
         if not self.skip_quiet or len(starts) == 1:
             return starts
@@ -60,8 +67,57 @@ class Windows:
         return starts[loud(np.array([part @ part for part in parts]))]
 
     def cut(self, wave: Wave) -> Iterator[np.ndarray]:
+        """Each window's float32 samples."""
         for at in self.starts(wave):
             yield padded(wave.normalised(at, at + self.length), self.shortest or self.length)
+
+
+class Piece(NamedTuple):
+    """The samples, at each rate, between two times of a recording in seconds."""
+
+    start: float
+    end: float
+    samples: dict[int, np.ndarray]
+    is_last: bool  # whether it holds what was left over after the regular pieces
+
+
+def cut_stream(
+    parts: Iterable[dict[int, np.ndarray]],
+    length: float,
+    hop: float,
+    *,
+    context: float = 0.0,
+    full_last: bool = False,
+) -> Iterator[Piece]:
+    """Cut audio that arrives in `parts` into pieces of `length` seconds, one every `hop`.
+
+    Each piece is given as soon as it is complete, with `context` more seconds on both sides. The
+    last ends with the recording, and with `full_last` it is moved back to keep its length.
+    """
+    held: dict[int, np.ndarray] = {}
+    dropped: dict[int, int] = {}
+    count, known, covered = 0, 0.0, 0.0
+
+    def piece(start: float, end: float, is_last: bool) -> Piece:
+        start, samples = max(start, 0), {}
+        for rate, first in dropped.items():
+            samples[rate] = held[rate][round(start * rate) - first : round(end * rate) - first]
+        return Piece(start, end, samples, is_last)
+
+    for part in parts:
+        needed_from = min(count * hop - context, known - length)
+        for rate, samples in part.items():
+            spent = max(int(needed_from * rate) - 1 - dropped.setdefault(rate, 0), 0)
+            held[rate] = np.concatenate([held.get(rate, samples[:0])[spent:], samples])
+            dropped[rate] += spent
+        known = min((dropped[rate] + len(samples)) / rate for rate, samples in held.items())
+        # Waiting for twice the context makes sure that the last piece is no sliver.
+        while count * hop + length + 2 * context <= known + 1e-9:
+            covered = count * hop + length
+            yield piece(count * hop - context, covered + context, False)
+            count += 1
+    if covered < known - 1e-9:
+        yield piece(known - length if full_last else count * hop - context, known, True)
 
 
 def _batches(waves: Iterable[Wave], windows: Windows) -> Iterator[list[tuple[int, np.ndarray]]]:

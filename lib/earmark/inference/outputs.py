@@ -1,0 +1,97 @@
+"""The contents of the tables and label tracks that `predict` writes.
+
+Tables for people have their text guarded against spreadsheet formulas. Files for programs
+(submissions, DCASE, Raven and Audacity) hold names exactly as they are.
+"""
+
+import csv
+import io
+from collections import Counter
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from pathlib import Path, PurePath
+
+from earmark.inference.journal import Found
+from earmark.inference.text import escape_formula, tidy
+from earmark.system import written
+
+COLUMNS = ["fname", "start", "end", "label", "score"]
+DCASE_COLUMNS = ["filename", "onset", "offset", "event_label"]
+RAVEN_COLUMNS = [
+    *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low Freq (Hz)"),
+    *("High Freq (Hz)", "Begin File", "Begin Path", "File Offset (s)", "Annotation", "Score"),
+]
+SPACED = str.maketrans("\t\r\n", "   ")
+
+
+def csv_text(rows: Iterable[Sequence[str]], delimiter: str = ",") -> str:
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
+    return text.getvalue()
+
+
+def spreadsheet(rows: Iterable[Sequence[str | float]]) -> str:
+    """A CSV for people to open."""
+    return csv_text(
+        [escape_formula(x) if isinstance(x, str) else f"{x:.7g}" for x in r] for r in rows
+    )
+
+
+def audacity_track(events: Iterable[tuple[float, float, str]]) -> str:
+    """A label track, for File > Import > Labels."""
+    return "".join(f"{start:.3f}\t{end:.3f}\t{tidy(label)}\n" for start, end, label in events)
+
+
+def track_paths(output: Path, names: Collection[str]) -> dict[str, Path]:
+    """Each recording's Audacity track: in the folder `output`, or `output` itself if only one."""
+    if len(names) == 1 and output.suffix and not output.is_dir():
+        return dict.fromkeys(names, output)
+
+    def within(path: PurePath) -> Path:
+        parts = path.relative_to(path.anchor).parts
+        return output.joinpath(*("up" if part == ".." else part for part in parts))
+
+    short = {name: within(PurePath(name).with_suffix(".txt")) for name in names}
+    uses = Counter(str(path).casefold() for path in short.values())
+    return {
+        name: path if uses[str(path).casefold()] == 1 else within(PurePath(f"{name}.txt"))
+        for name, path in short.items()
+    }
+
+
+def csv_table(findings: Iterable[Found]) -> Iterator[str]:
+    yield spreadsheet([COLUMNS])
+    for found in findings:
+        yield spreadsheet(
+            [found.name, f"{start:.3f}", f"{end:.3f}", label, f"{score:.4f}"]
+            for start, end, label, score in found.events
+        )
+
+
+def dcase_table(findings: Iterable[Found]) -> Iterator[str]:
+    yield csv_text([DCASE_COLUMNS], "\t")
+    for found in findings:
+        rows = [[found.name, f"{a:.3f}", f"{b:.3f}", label] for a, b, label, _ in found.events]
+        yield csv_text(rows or [[found.name, "", "", ""]], "\t")
+
+
+def raven_table(findings: Iterable[Found]) -> Iterator[str]:
+    """Begin Time runs on across the files with rows, as Raven joins them. Nothing is quoted."""
+    yield "\t".join(RAVEN_COLUMNS) + "\n"
+    number, before = 0, 0.0
+    for found in (found for found in findings if found.events):
+        for start, end, label, score in found.events:
+            number += 1
+            box = [f"{before + start:.3f}", f"{before + end:.3f}", 0, found.rate // 2]
+            place = [found.path.name, found.path, f"{start:.3f}"]
+            cells = [number, "Spectrogram 1", 1, *box, *place, label, f"{score:.4f}"]
+            yield "\t".join(str(cell).translate(SPACED) for cell in cells) + "\n"
+        before += found.seconds
+
+
+EVENT_TABLES = {"csv": csv_table, "dcase": dcase_table, "raven": raven_table}
+
+
+def save(path: Path, pieces: Iterable[str], kind: str) -> None:
+    """Write the text in one step, if `path` is free or holds an earlier output of this `kind`."""
+    with written.replacing(path, kind) as scratch, scratch.open("wb") as file:
+        file.writelines(piece.encode("utf-8", "surrogateescape") for piece in pieces)
