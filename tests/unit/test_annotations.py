@@ -1,16 +1,35 @@
+import json
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pytest
 from helpers import clips, read, tone, tones, write_rows
 
 from earmark.data.dataset import Dataset
 from earmark.data.folds import balanced_folds
+from earmark.data.options import DataOptions
 from earmark.data.summary import remarks
 from earmark.errors import EarmarkError
+from earmark.evaluation.event_grading import grade_events, window_answers
+from earmark.inference.names import checksum
 from earmark.readers.demo import write_wav
 from earmark.readers.event_tables import read_events
+from earmark.readers.reading import read_layout
+from earmark.readers.verdicts import read_verdicts
 
 HEADER = ("fname", "start", "end", "label")
 RAVEN = "Selection\tView\tBegin Time (s)\tEnd Time (s)\tLow Freq (Hz)\t"
+ELAN = "Tier\tBegin Time - {0}\tEnd Time - {0}\tAnnotation\n"
+SHORT_TEXTGRID = (
+    'File type = "ooTextFile"\nObject class = "TextGrid"\n\n0\n4\n<exists>\n1\n"IntervalTier"\n'
+    '"calls"\n0\n4\n3\n0\n1.5\n""\n1.5\n2.5\n"owl"\n2.5\n4\n""\n'
+)
+
+
+def label_studio(link, *marks):
+    result = [{"value": {"start": a, "end": b, "labels": [label]}} for a, b, label in marks]
+    return json.dumps([{"data": {"audio": link}, "annotations": [{"result": result}]}])
 
 
 def recordings(folder, *names):
@@ -48,6 +67,24 @@ def events_of(dataset, name):
         ("x.csv", "path,start_ms,end_ms,class\nc.wav,1500,2500,owl\n"),
         ("x.csv", "file,start_time,end_time,owl,frog\nc.wav,0,1.5,0,0\nc.wav,1.5,2.5,1,0\n"),
         ("c.csv", "id,start,end,label\n1,1.5,2.5,owl\n"),
+        ("c.txt", "1.5 2.5 owl\n"),
+        ("c.wav.txt", "1.5\t2.5\towl\n"),
+        ("c.txt", f'{RAVEN}Species\tNotes\n1\tS\t1.5\t2.5\t0\towl\t"loud\n1\tW\t1.5\t2.5\n'),
+        ("c.txt", ELAN.format("ss.msec") + "calls\t1.5\t2.5\towl\n"),
+        ("c.txt", ELAN.format("msec") + "calls\t1500\t2500\towl\n"),
+        ("c.txt", ELAN.format("hh:mm:ss.ms") + "calls\t00:00:01.500\t00:00:02.500\towl\n"),
+        ("c.csv", "1.5,20,1.0,owl\n"),
+        ("c.csv", "TIME,VALUE,DURATION,LABEL\n1.5,20,1.0,owl\n"),
+        ("c_annotations.csv", "name,start_seconds,stop_seconds\nbat,,\nowl,1.5,2.5\n"),
+        ("x.csv", "Audiofilename,Starttime,Endtime,owl\nc.wav,1.5,2.5,POS\nc.wav,0,1,NEG\n"),
+        ("x.csv", "recording_id,species,t_min,t_max\nc,owl,1.5,2.5\n"),
+        ("x.csv", "fname,start,end,label,confidence\nc.wav,1.5,2.5,owl,4\n"),
+        ("x.csv", "fname,onset_sample,offset_sample,label\nc.wav,12000,20000,owl\n"),
+        ("meta.txt", "audio/c.wav\t1.5\t2.5\towl\n"),
+        ("meta.txt", "audio/c.wav\tforest\t1.5\t2.5\towl\tmixture\tc\n"),
+        ("c.TextGrid", SHORT_TEXTGRID),
+        ("x.json", label_studio("/data/upload/1/3fa85f64-c.wav", (1.5, 2.5, "owl"))),
+        ("x.json", label_studio("/data/local-files/?d=my%20files/c.wav", (1.5, 2.5, "owl"))),
     ],
 )
 def test_formats(data, name, text):
@@ -61,6 +98,7 @@ def test_formats(data, name, text):
     [
         ("c.txt", ""),
         ("c.Table.1.selections.txt", RAVEN),
+        ("c_annotations.csv", "name,start_seconds,stop_seconds\nbat,,\n"),
         ("x.tsv", "filename\tonset\toffset\tevent_label\nc.wav\t\t\t\n"),
     ],
 )
@@ -78,6 +116,11 @@ def test_a_recording_with_no_events(data, name, text):
         ("found.csv", "fname,start,end,label,score\nc.wav,0,1,owl,0.9\n"),
         ("found.csv", "fname,start,end,label,owl,frog\nc.wav,0,1,frog,0.2000,0.9000\n"),
         ("c.txt", "0\t1\towl 0.93\n"),
+        ("c.BirdNET.selection.table.txt", f"{RAVEN}Species\tConfidence\n1\tS\t0\t1\t0\towl\t1\n"),
+        ("found.csv", "fname,start,end,label,confidence\nc.wav,0,1,owl,93\n"),
+        ("c.csv", "time,temperature\n0.5,20\n1.5,21\n"),
+        ("classes.txt", "0\towl\n1\tfrog\n"),
+        ("c.json", '{"annotations": "none"}'),
         ("c.Table.1.selections.txt", f"{RAVEN}Species\tScore\n1\tS\t0\t1\t0\towl\t0.9\n"),
     ],
 )
@@ -188,6 +231,195 @@ def test_reviews_of_clip_data(tmp_path):
     assert train.index.difference(dataset.learnable).tolist() == ["1_0.2", "night_2"]
     assert train.loc["night_2", ["label", "start", "seconds"]].tolist() == ["mid", 1, 1]
     assert train.loc[["1.wav", "1_0.2"], ["source", "fold"]].nunique().tolist() == [1, 1]
+
+
+@pytest.mark.parametrize("text", ["1\towl\n3.5\towl\n", "time,label\n1,owl\n3.5,owl\n"])
+def test_onsets_are_points(data, text):
+    (data / "c.txt").write_text(text)
+    assert events_of(read(data), "c.wav") == [(0.75, 1.25, "owl", 1), (3.25, 3.75, "owl", 1)]
+
+
+def test_labels_that_look_like_headers(data):
+    (data / "c.txt").write_text("1\t2\tstart\n2\t3\ttime\n")
+    assert events_of(read(data), "c.wav") == [(1, 2, "start", 1), (2, 3, "time", 1)]
+
+
+def test_named_columns_keep_their_units(data):
+    (data / "c.txt").write_text(ELAN.format("ss.msec") + "calls\t1.5\t2.5\towl\n")
+    named = {"start": "Begin Time - ss.msec", "end": "End Time - ss.msec"}
+    assert events_of(read(data, columns=named), "c.wav") == [(1.5, 2.5, "owl", 1)]
+    (data / "c.txt").write_text("Anfang (ms)\tEnde (ms)\tArt\n1500\t2500\towl\n")
+    named = {"start": "Anfang (ms)", "end": "Ende (ms)", "label": "Art"}
+    assert events_of(read(data, columns=named), "c.wav") == [(1.5, 2.5, "owl", 1)]
+
+
+def test_an_unknown_column_is_asked_about(data):
+    write_rows(data / "x.csv", ("fname", "start", "end", "observer"), ("c.wav", 1, 2, "AB"))
+    with pytest.raises(EarmarkError, match=r"data\.columns\.label=observer"):
+        read(data)
+    assert events_of(read(data, columns={"label": ""}), "c.wav") == [(1, 2, "unnamed", 1)]
+
+
+@pytest.mark.parametrize(
+    ("text", "header"),
+    [
+        ("1.5,2.5,1.0,owl\n", "start,end,duration,label"),
+        ("calls,anna,1.5,2.5,1.0,owl\n", "tier,who,start,end,duration,label"),
+    ],
+)
+def test_unclear_columns_without_a_header_are_asked_about(data, text, header):
+    (data / "c.csv").write_text(text)
+    with pytest.raises(EarmarkError, match=r"c\.csv has no header.*data\.columns\.header="):
+        read(data)
+    assert events_of(read(data, columns={"header": header}), "c.wav") == [(1.5, 2.5, "owl", 1)]
+
+
+def test_a_track_is_not_given_to_a_recording_with_a_shorter_name(data):
+    (data / "c.2.txt").write_text("1\t2\towl\n")
+    with pytest.raises(EarmarkError, match=r"no audio file for 'c\.2'"):
+        read(data)
+
+
+def test_rows_of_two_recordings_are_not_given_to_one(data):
+    write_rows(data / "x.csv", HEADER, ("north/c.wav", 0, 1, "owl"), ("south/c.wav", 1, 2, "owl"))
+    with pytest.raises(EarmarkError, match=r"north/c\.wav or south/c\.wav"):
+        read(data)
+
+
+def raven_without_offsets(folder, lengths, rows):
+    for number, seconds in enumerate(lengths):
+        write_wav(folder / f"{number}.wav", np.zeros(1000 * seconds), 1000)
+    lines = (f"{n}\tS\t{at}\t{at + 0.5}\t0\t{file}.wav\towl\n" for n, (file, at) in enumerate(rows))
+    (folder / "night.txt").write_text(f"{RAVEN}Begin File\tSpecies\n" + "".join(lines))
+
+
+def starts(folder, **columns):
+    layout = read_layout(str(folder), DataOptions(columns=columns))
+    return [(span.name, span.start) for span in layout.events]
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_raven_times_that_run_on_are_right_or_asked_about(tmp_path, seed):
+    random = np.random.default_rng(seed)
+    lengths = random.integers(2, 30, 4)
+    files = np.sort(random.integers(0, 4, random.integers(1, 8)))
+    truth = [(file, int(random.integers(lengths[file]))) for file in files]
+    raven_without_offsets(tmp_path, lengths, [(f, at + lengths[:f].sum()) for f, at in truth])
+    expected = list(dict.fromkeys((f"{file}.wav", at) for file, at in truth))
+    assert starts(tmp_path, times_from="folder") == expected
+    try:
+        assert starts(tmp_path) == expected
+    except EarmarkError as error:
+        assert "several ways" in str(error)
+
+
+def test_raven_rows_that_all_name_the_second_file(tmp_path):
+    raven_without_offsets(tmp_path, [20, 60], [(1, 25), (1, 70)])
+    assert starts(tmp_path) == [("1.wav", 5), ("1.wav", 50)]
+    raven_without_offsets(tmp_path, [20, 60], [(1, 25)])
+    with pytest.raises(EarmarkError, match=r"data\.columns\.times_from=folder"):
+        starts(tmp_path)
+    assert starts(tmp_path, times_from="file") == [("1.wav", 25)]
+    (tmp_path / "night.txt").rename(tmp_path / "1.Table.1.selections.txt")
+    assert starts(tmp_path) == [("1.wav", 25)]
+
+
+def test_unknown_spans(data):
+    header = ("Audiofilename", "Starttime", "Endtime", "owl", "frog", "bat")
+    write_rows(data / "c.csv", header, ("c.wav", 1, 2, "POS", "UNK", "UNK"))
+    dataset = read(data)
+    assert events_of(dataset, "c.wav") == [(1, 2, "frog", -1), (1, 2, "owl", 1)]
+    assert dataset.train.at["c.wav", "label"] == "owl"
+
+
+def test_a_long_unmarked_tail_is_named_until_the_end_is_marked(data):
+    write_wav(data / "c.wav", tone(400, 30, 8000), 8000)
+    (data / "c.txt").write_text(marks := "1\t2\towl\n3\t4\towl\n")
+    assert "c.wav (after 4.0 of 30.0 s)" in " ".join(remarks(read(data)))
+    (data / "c.txt").write_text(marks + "5\t5\tUnannotated\n")
+    dataset = read(data)
+    assert events_of(dataset, "c.wav")[2:] == [(5, 30, "frog", -1), (5, 30, "owl", -1)]
+    assert dataset.classes == ["frog", "owl"] and "unmarked" not in " ".join(remarks(dataset))
+
+
+@pytest.mark.parametrize("split", ["holdout", "private", ""])
+def test_recordings_of_an_unknown_split_are_not_trained_on(data, split):
+    rows = [("a.wav", 3, 4, "owl", "train"), ("c.wav", 3, 4, "owl", split)]
+    write_rows(data / "x.csv", (*HEADER, "split"), *rows)
+    assert read(data).train.index.tolist() == ["a.wav", "b.wav"]
+
+
+def reviewed(data, classes=("owl", "frog"), **options):
+    spans = read_verdicts(DataOptions(**options), data, list(classes))
+    return [(span.name, span.label, span.present) for span in spans]
+
+
+def test_a_verdict_that_names_a_class(data):
+    table = str(data.parent / "v.csv")
+    write_rows(data.parent / "v.csv", (*HEADER, "verdict"), ("c.wav", 0, 1, "t", "f"))
+    assert reviewed(data, "ft", reviews=table) == [("c.wav", "t", 0), ("c.wav", "f", 1)]
+    assert reviewed(data, "at", reviews=table) == [("c.wav", "t", 0)]
+    write_rows(data.parent / "v.csv", (*HEADER, "verdict"), ("c.wav", 0, 1, "2", "1"))
+    with pytest.raises(EarmarkError, match="is 1 a class, or yes or no"):
+        reviewed(data, "12", reviews=table)
+
+
+def test_verdicts_stay_with_their_season(data, tmp_path):
+    seasons, tables = [tmp_path / "spring", tmp_path / "autumn"], []
+    for seed, (season, label) in enumerate(zip(seasons, ("owl", "frog"), strict=True)):
+        write_wav(season / "night.wav", tone(400, 2, seed=seed), 16000)
+        tables.append(str(tmp_path / f"{season.name}.csv"))
+        write_rows(Path(tables[-1]), (*HEADER, "verdict"), ("night.wav", 0, 1, label, "yes"))
+    expected = [("../spring/night.wav", "owl", 1), ("../autumn/night.wav", "frog", 1)]
+    with pytest.raises(EarmarkError, match=r"'night\.wav' could be"):
+        reviewed(data, reviews=tables)
+    with pytest.raises(EarmarkError, match="a folder for each table"):
+        reviewed(data, reviews=tables, reviewed_audio=str(seasons[1]))
+    assert reviewed(data, reviews=tables, reviewed_audio=list(map(str, seasons))) == expected
+
+    paths = [season / "night.wav" for season in seasons]
+    rows = [
+        ("night.wav", 0, 1, e[1], "yes", p, checksum(p))
+        for e, p in zip(expected, paths, strict=True)
+    ]
+    write_rows(Path(tables[0]), (*HEADER, "verdict", "path", "checksum"), *rows)
+    assert reviewed(data, reviews=tables[0], reviewed_audio=str(seasons[1])) == expected
+    shutil.copy(paths[1], paths[0])  # the memory card is used again
+    with pytest.raises(EarmarkError, match="line 2: no audio file"):
+        reviewed(data, reviews=tables[0])
+
+
+def f1_and_false_alarms(found, truth):
+    scores = grade_events(found, truth)[0]["value"].xs("micro", level="average")
+    return scores["event F1"], scores.filter(like="false").item()
+
+
+def test_detections_of_two_recordings_do_not_share_one_truth(tmp_path):
+    found, truth = tmp_path / "found.csv", tmp_path / "truth.csv"
+    write_rows(found, HEADER, ("a/x.wav", 0, 1, "owl"), ("b/x.wav", 2, 3, "owl"))
+    write_rows(truth, HEADER, ("x.wav", 0, 1, "owl"))
+    with pytest.raises(EarmarkError, match=r"'x\.wav' could be a/x\.wav or b/x\.wav"):
+        grade_events(found, truth)
+    write_rows(truth, HEADER, ("data/a/x.wav", 0, 1, "owl"))
+    assert f1_and_false_alarms(found, truth) == (1, 0)
+
+
+def test_rejected_hits_are_not_truth(data):
+    hits = [("c.wav", n, n + 1, "owl", 0.9, v) for n, v in enumerate(["yes", "no", "frog", ""])]
+    write_rows(data / "v.csv", (*HEADER, "score", "verdict"), *hits)
+    write_rows(data / "found.csv", HEADER, ("c.wav", 0, 1, "owl"), ("c.wav", 2, 3, "frog"))
+    assert f1_and_false_alarms(data / "found.csv", data / "v.csv") == (1, 0)
+
+
+def test_a_single_track_as_truth_has_its_recordings_length(data):
+    write_rows(data / "found.csv", HEADER, ("a.wav", 2.5, 3, "owl"))
+    assert f1_and_false_alarms(data / "found.csv", data / "a.txt") == (0, 3600 / 4)
+
+
+def test_windows_after_the_annotation_ends_are_not_scored(tmp_path):
+    (tmp_path / "a.txt").write_text("1\t2\towl\n12\t12\tunannotated\n")
+    answers, _ = window_answers([f"a_{end}" for end in (5, 10, 15, 20)], tmp_path / "a.txt")
+    assert answers["label"].to_dict() == {"a_5": "owl", "a_10": ""}
 
 
 def test_real_files(real):

@@ -254,3 +254,19 @@ def test_an_unknown_label_is_not_an_empty_list_of_labels(tmp_path, placeholder):
     table(tmp_path / "train.csv", "fname labels", NAMES, ["a,b", "a", "b", placeholder])
     with pytest.raises(EarmarkError, match=r"'4\.wav' has no label"):
         read(tmp_path)
+
+
+@pytest.mark.parametrize("split", ["holdout", "Hold-out", "private", ""])
+def test_rows_of_an_unknown_split_are_not_trained_on(tmp_path, split):
+    clips(tmp_path, *NAMES, "5.wav")
+    splits = ["train", "train", "val", "train", split]
+    table(tmp_path / "t.csv", "fname label split", [*NAMES, "5.wav"], [*LABELS, "a"], splits)
+    assert list(found(read(tmp_path))) == NAMES
+    assert len(read(tmp_path, columns={"split": ""}).train) == 5
+
+
+def test_a_split_column_with_no_training_rows_is_asked_about(tmp_path):
+    clips(tmp_path, *NAMES)
+    table(tmp_path / "t.csv", "fname label set", NAMES, LABELS, "AABB")
+    with pytest.raises(EarmarkError, match=r"'A' or 'B'.*data\.columns\.split=''"):
+        read(tmp_path)

@@ -15,8 +15,8 @@ from earmark.evaluation.event_grading import window_answers
 from earmark.evaluation.submission import require_same_clips
 from earmark.inference.submission_format import Shape, positive_class, shape_of, window_seconds
 from earmark.inference.text import column_key
+from earmark.readers.columns import USUAL_NAMES
 from earmark.readers.event_tables import holds_events
-from earmark.readers.listings import USUAL_NAMES
 from earmark.readers.tables import Table, class_columns, header_with, read_table, with_label_column
 
 ROW_NAMES = ("row_id", *USUAL_NAMES["fname"])

@@ -15,16 +15,23 @@ from earmark.inference.names import words
 from earmark.readers.folder import Folder
 from earmark.readers.formats import RAVEN, SAMPLES, unit_of
 from earmark.readers.problems import Problems
-from earmark.readers.spans import Annotations, Span, read_annotations, recording_names
+from earmark.readers.span_tables import read_annotations
+from earmark.readers.spans import Annotations, Span, recording_names
 
 SAMPLED_FILES = 20
 LENGTH_TOLERANCE = 0.02  # both seconds and a share of the length
+ROUNDING = 0.001  # seconds
+ASK_FOR_OFFSETS = (
+    "In Raven, add the measurement File Offset (s) and save again. Or say where times count from: "
+    "--set data.columns.times_from=file (the start of each file) or "
+    "--set data.columns.times_from=folder (the start of the folder's first file)."
+)
 
 
 def read_all(folder: Folder, columns: Columns) -> list[Annotations]:
     """Every file that reads as annotations. A blank track among a detector's is a detector's."""
     paths = [*folder.tables, *folder.documents]
-    read = (read_annotations(path, columns, lambda n: bool(folder.matches(n))) for path in paths)
+    read = (read_annotations(path, columns, folder.has) for path in paths)
     found = [file for file in read if file]
     outputs = {file.path.parent for file in found if file.is_track and file.is_output}
     for file in found:
@@ -110,12 +117,12 @@ def located(file: Annotations, folder: Folder, columns: Columns, problems: Probl
 
 def set_clock(file: Annotations, folder: Folder, columns: Columns, problems: Problems) -> None:
     """Convert the times that depend on the audio: samples, and Raven's across several files."""
-    names = list(dict.fromkeys(s.name for s in sorted(file.spans, key=lambda span: span.start)))
     in_samples = unit_of(file.format.start) == SAMPLES
-    may_run_on = file.format == RAVEN and file.names_files and "offset" not in file.headers
-    if not names or not (in_samples or may_run_on) or (may_run_on and columns.times_from == "file"):
+    may_run_on = file.format == RAVEN and file.names_files and "file_offset" not in file.headers
+    if not file.spans or not (in_samples or (may_run_on and columns.times_from != "file")):
         return
-    paths = {name: found[0] for name in names if len(found := folder.matches(name)) == 1}
+    names = dict.fromkeys(span.name for span in sorted(file.spans, key=lambda span: span.start))
+    paths = folder.find_all(names)
     if len(paths) < len(names):
         if in_samples or len(names) > 1:
             line = f"{file.path.name}: its times can only be read with its recordings beside it"
@@ -126,22 +133,14 @@ def set_clock(file: Annotations, folder: Folder, columns: Columns, problems: Pro
             span.start, span.end = span.start / rates[span.name], span.end / rates[span.name]
     elif list(paths.values()) != own_recordings(file.path, folder) or columns.times_from:
         readings = _raven_offsets(file.spans, paths, folder, columns)
-        if len(readings) != 1:
-            problems.add(
-                "with no File Offset",
-                f"{file.path.name} has no File Offset (s), and its times fit the lengths of the "
-                f"recordings in {'several ways' if readings else 'no way'}",
-                "In Raven, add the measurement File Offset (s) and save again. Or say where times "
-                "count from: --set data.columns.times_from=file (the start of each file) or "
-                "--set data.columns.times_from=folder (the start of the folder's first file).",
-            )
-            return
-        for span in file.spans:
-            offset = readings[0][span.name]
-            span.start, span.end = (
-                round(max(span.start - offset, 0), 6),
-                round(span.end - offset, 6),
-            )
+        if len(readings) == 1:
+            for span in file.spans:
+                span.start = round(max(span.start - readings[0][span.name], 0), 6)
+                span.end = round(span.end - readings[0][span.name], 6)
+        else:
+            ways = "several ways" if readings else "no way"
+            line = f"{file.path.name} has no File Offset (s), and fits its recordings in {ways}"
+            problems.add("with no File Offset", line, ASK_FOR_OFFSETS)
 
 
 def _sample_rate(path: Path) -> float:
@@ -163,28 +162,26 @@ def _raven_offsets(
 
     def starts(order: Collection[str]) -> dict[str, float]:
         before = dict(zip(order, accumulate(map(length, order), initial=0.0), strict=False))
-        return {name: before[path] for name, path in paths.items()}
+        return {name: round(before[path], 6) for name, path in paths.items()}
 
-    homes = {posixpath.dirname(path) for path in paths.values()}
-    beside = [p for p in folder.audio if posixpath.dirname(p) in homes and p <= max(paths.values())]
+    def fits(reading: dict[str, float]) -> bool:
+        return all(-ROUNDING <= s.start - reading[s.name] < length(paths[s.name]) for s in spans)
+
+    homes, last = set(map(posixpath.dirname, paths.values())), max(paths.values())
+    beside = [path for path in folder.audio if path <= last and posixpath.dirname(path) in homes]
     if columns.times_from == "folder":
         return [starts(beside)]
     readings = [dict.fromkeys(paths, 0.0), starts(paths.values())]
     for first in range(beside.index(min(paths.values())), -1, -1):
-        readings.append(starts(beside[first:]))
-        if min(readings[-1].values()) > min(span.start for span in spans):
+        readings.append(reading := starts(beside[first:]))
+        if min(reading.values()) > min(span.start for span in spans):
             break
-    fitting = {
-        tuple(round(start, 3) for start in reading.values()): reading
-        for reading in readings
-        if all(-0.001 <= s.start - reading[s.name] < length(paths[s.name]) for s in spans)
-    }
-    return list(fitting.values())
+    return list({tuple(own.values()): own for own in readings if fits(own)}.values())
 
 
 def describe(files: list[Annotations]) -> list[str]:
     """Tables by name and columns; files that are named after a recording by their number."""
-    roles = ("fname", "start", "end", "label", "fold", "group", "split")
+    roles = ("fname", "from", "to", "label", "fold", "group", "split")
     named = [
         f"{file.path.name} ({', '.join(file.headers[r] for r in roles if r in file.headers)})"
         for file in files

@@ -13,16 +13,17 @@ from earmark.inference.listing import is_audio
 from earmark.readers.annotations import own_name, own_recordings, read_all, set_clock
 from earmark.readers.folder import Folder
 from earmark.readers.problems import Problems
-from earmark.readers.spans import read_annotations, tidied
+from earmark.readers.span_tables import read_annotations
+from earmark.readers.spans import tidied
 from earmark.readers.verdicts import judged
 
 
 def holds_events(path: Path) -> bool:
     """Whether this is a folder or a file of annotations, and not a table of clips."""
     file = read_annotations(path, Columns()) if path.is_file() else None
-    if file and file.is_track and path.suffix.lower() == ".csv":
-        return not file.problems  # a submission's first columns may be numbers too
-    return path.is_dir() or (file is not None and not (file.format.doubt and not file.spans))
+    if file and file.is_track and file.problems:  # a submission's first columns may be numbers too
+        return path.suffix.lower() != ".csv"
+    return path.is_dir() or file is not None
 
 
 def read_events(
@@ -48,12 +49,9 @@ def read_events(
     for file in found:
         problems.include(file.problems)
         if not file.names_files:
-            audio = own_recordings(file.path, folder)
-            own = (
-                audio[0]
-                if len(audio) == 1
-                else os.path.relpath(own_name(file.path, folder), folder.root)
-            )
+            own = os.path.relpath(own_name(file.path, folder), folder.root)
+            if len(audio := own_recordings(file.path, folder)) == 1:
+                own = audio[0]
             named.add(own)
             for span in (*file.spans, *file.empty):
                 span.name = own
@@ -65,24 +63,18 @@ def read_events(
         spans += [span for span in file.spans if span.present != ABSENT]
     problems.raise_if_any(path)
     notes: list[str] = []
-    types = EVENT_COLUMNS | {"score": float}
+    types, spans = EVENT_COLUMNS | {"score": float}, tidied(spans, notes, classes)
     rows = [
-        (s.name, s.start, s.end, s.label, s.present, s.score) for s in tidied(spans, notes, classes)
+        (span.name, span.start, span.end, span.label, span.present, span.score) for span in spans
     ]
     events = pd.DataFrame(rows, columns=list(types)).astype(types)
     if events["score"].isna().all() and not all(file.is_output for file in found):
         events = events.drop(columns="score")
-    files = {
-        name: folder.root / name
-        for name in named
-        if is_audio(name) and (folder.root / name).is_file()
-    }
-    files |= {
-        n: folder.root / m[0] for n in named - files.keys() if len(m := folder.matches(n)) == 1
-    }
-    events.attrs = {
-        "no_events": sorted(named - set(events["fname"])),
-        "audio": files,
-        "notes": notes,
-    }
+    files = {}
+    for name in named:
+        is_there = is_audio(name) and (folder.root / name).is_file()
+        if len(audio := [name] if is_there else folder.matches(name)) == 1:
+            files[name] = folder.root / audio[0]
+    no_events = sorted(named - set(events["fname"]))
+    events.attrs = {"no_events": no_events, "audio": files, "notes": notes}
     return events

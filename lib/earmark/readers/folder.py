@@ -50,6 +50,9 @@ class Folder(NameIndex):
         tables = [path.relative_to(self.root).as_posix() for path in self.tables]
         return Folder(self.root, {*self.audio, *tables, *self.unknown} - set(paths))
 
+    def has(self, name: str) -> bool:
+        return bool(self.matches(name))
+
     def locate(self, name: str, where: str, problems: Problems, hints: Sequence[str] = ()) -> str:
         """`find`, for a table's row. If it fails, the path is "" and `problems` says why."""
         try:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable
+from functools import cache
 from itertools import chain, islice, takewhile
 from pathlib import Path
 from typing import NamedTuple
@@ -14,25 +15,28 @@ from earmark.inference.listing import is_audio
 from earmark.inference.text import column_key
 from earmark.readers.tables import Row, Table, grids, is_comment, read_table, read_text, table_of
 
-type IsRecording = Callable[[str], bool]
+type Found = tuple[Table, Format]
+type Matcher = Callable[[str], bool]  # whether a name is a recording's
 
 
 class Format(NamedTuple):
     """The headers of a table's times, and of its label where that has an unusual name.
 
-    With neither `end` nor `length`, each row is a point. `doubt` is a question for the user.
+    With no `end`, each row is a point. `doubt` is a question for the user.
     """
 
     name: str
     start: str = "start"
     end: str = "end"
     label: str = ""
-    length: str = ""
+    end_is_length: bool = False
+    has_header: bool = True
     doubt: str = ""
 
 
 RAVEN = Format("Raven table", "Begin Time (s)", "End Time (s)")
-AUDACITY = Format("Audacity track")
+AUDACITY = Format("Audacity track", has_header=False)
+PLAIN_HEADER = ["start", "end", "label"]
 # Formats that are known by their header. It also gives their units: see `unit_of`.
 FORMATS = (
     RAVEN,
@@ -57,27 +61,25 @@ FREQUENCY_ROW = "\\"  # starts a line of an Audacity track that is no label
 START, END = "start|begin|onset|from|tmin|xmin|mint", "end|offset|stop|finish|to|tmax|xmax|maxt"
 LENGTH = "duration|length|dur|delta"
 SAMPLES = 0.0  # a unit that depends on the recording
-UNITS = dict.fromkeys(("hhmmssms", "ssmsec", "hhmmss", "mmss", "sec", "secs", "second"), 1.0)
-UNITS |= dict.fromkeys(("sample", "samples"), SAMPLES) | {"min": 60.0, "minutes": 60.0}
+UNITS = dict.fromkeys(("s", "sec", "secs", "second", "seconds", "ss.msec", "ss.ms"), 1.0)
 UNITS |= dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 0.001)
-UNITS |= dict.fromkeys(("seconds", "s", ""), 1.0)
+UNITS |= {"min": 60.0, "minutes": 60.0, "sample": SAMPLES, "samples": SAMPLES}
+UNIT_KEYS = "|".join([*map(column_key, UNITS), "(?:hh)?mmss(?:ms)?", ""])
 NUMBER = r"\d+\.?\d*(?:e[+-]?\d{1,2})?|\.\d+"
 
 
-def read_format(
-    path: Path, named: Columns, is_recording: IsRecording
-) -> tuple[Table, Format] | None:
+def read_format(path: Path, named: Columns, is_recording: Matcher) -> Found | None:
     """The annotations in this file as a table, with its format. None if it holds something else."""
 
     def find_header(rows: list[list[str]]) -> int | None:
         forms = {at: form for at, row in enumerate(rows) if (form := _format_of(row, named))}
-        return min(forms, key=lambda at: not (forms[at].end or forms[at].length), default=None)
+        return min(forms, key=lambda at: not forms[at].end, default=None)
 
     if path.suffix.lower() == ".textgrid":
-        return _read_textgrid(path, named.label), Format("TextGrid")
+        return _read_textgrid(path, named.label), AUDACITY._replace(name="TextGrid")
     if path.suffix.lower() == ".json":
         table = _read_label_studio(path, is_recording)
-        return (table, Format("Label Studio export")) if table else None
+        return (table, AUDACITY._replace(name="Label Studio export")) if table else None
     if (table := read_table(path, find_header)) and (form := _format_of(table.header, named)):
         return table, form
     return _read_headerless(path, named, is_recording)
@@ -85,36 +87,33 @@ def read_format(
 
 def _format_of(header: list[str], named: Columns) -> Format | None:
     """A known format, or else the columns that the user or their own names give."""
-    keys = {column_key(cell): cell for cell in reversed(header) if cell}
+    keys = {column_key(cell): cell for cell in header if cell}
+    chosen = [keys.get(column_key(name or ""), "") for name in (named.start, named.end)]
 
-    def find(names: str, chosen: str | None = None) -> str:
-        if chosen is not None and column_key(chosen) in {*keys, ""}:
-            return keys.get(column_key(chosen), "")
-        form = rf"(?:event|time|t)?(?:{names})(?:time)?(?:in)?(?:{'|'.join(UNITS)})"
-        return next((cell for cell in header if re.fullmatch(form, column_key(cell))), "")
+    def find(names: str) -> str:
+        form = rf"(?:event|time|t)?(?:{names})(?:time)?(?:in)?(?:{UNIT_KEYS})"
+        return next((cell for key, cell in keys.items() if re.fullmatch(form, key)), "")
 
-    if len(keys) < 2:
-        return None
     for form in FORMATS:
-        if keys.keys() >= {column_key(name) for name in (form.start, form.end, form.label) if name}:
-            chosen = {column_key(name) for name in (named.start, named.end) if name} & keys.keys()
-            if chosen <= {column_key(form.start), column_key(form.end)}:
-                return form
-    start, end, length = find(START, named.start or None), find(END, named.end), find(LENGTH)
+        own = {keys.get(column_key(name)) for name in (form.start, form.end, form.label) if name}
+        if None not in own and {*chosen} <= {*own, ""}:
+            return form
+    start, end = chosen[0] or find(START), chosen[1] or find(END)
     if start and end:
         return Format("table", start, end)
-    start = start or find("offset|time|timestamp")  # beside only a length, an offset is the start
+    start, length = start or find("offset|time(?!min)|timestamp"), find(LENGTH)
     is_data = not length and any(seconds(cell) is not None for cell in header)  # 1.5 2.5 start
-    return Format("table", start, "", length=length) if start and not is_data else None
+    if not start or is_data or len(keys) < 2:
+        return None
+    return Format("table", start, length, end_is_length=bool(length))
 
 
+@cache
 def unit_of(header: str) -> float:
-    """The seconds in one unit of this column, or SAMPLES. ELAN's "ss.msec" is seconds."""
-    if re.search(r"(?i)\bss\.ms(ec)?\b", header):
-        return 1.0
-    last_word = re.findall(r"[A-Z]?[a-z]+|[A-Z]+", f"s {header}")[-1].lower()
-    joined = re.search(rf"(?:{START}|{END}|{LENGTH}|time)({'|'.join(UNITS)})$", column_key(header))
-    return UNITS.get(joined[1] if joined else last_word, 1.0)
+    """The seconds in one unit of this column, or SAMPLES. ELAN's ss.msec is seconds."""
+    units = "|".join(map(re.escape, UNITS))
+    found = re.search(rf"(?:[\W_]|{START}|{END}|{LENGTH}|time)({units})\W*$", header.lower())
+    return UNITS[found[1]] if found and not re.fullmatch(START, column_key(header)) else 1.0
 
 
 def seconds(cell: str, unit: float = 1.0) -> float | None:
@@ -130,9 +129,7 @@ def seconds(cell: str, unit: float = 1.0) -> float | None:
     return None
 
 
-def _read_headerless(
-    path: Path, named: Columns, is_recording: IsRecording
-) -> tuple[Table, Format] | None:
+def _read_headerless(path: Path, named: Columns, is_recording: Matcher) -> Found | None:
     """The format that most of the first rows fit. A blank .txt is a track with no labels."""
 
     def shape(cells: list[str]) -> str:
@@ -151,18 +148,31 @@ def _read_headerless(
     if not readings:
         has_no_words = re.fullmatch(r"(?:#.*+|[\s,;\ufeff\x1a])++", read_text(path))
         is_blank = path.suffix.lower() == ".txt" and (has_no_words or not path.stat().st_size)
-        return (table_of(path, ["start", "end", "label"], []), AUDACITY) if is_blank else None
+        return (Table(path, PLAIN_HEADER, []), AUDACITY) if is_blank else None
     usual, first, body = max(readings, key=lambda reading: len(reading[0]))
-    given = [name.strip() for name in (named.header or "").split(",")]
-    if "nn" in first and len(given) >= len(usual):
-        if form := _format_of(given, named):
-            return table_of(path, given, list(body)), form
-        raise EarmarkError(f"data.columns.header={named.header} has no column named start.")
-    for pattern, name, header in HEADERLESS:
-        if re.fullmatch(pattern, usual) and (first[0] == usual[0] or name == AUDACITY.name):
-            return _without_doubt(table_of(path, header.split(","), list(body)), name)
-    unknown = Format("table", doubt=_ask_for_header(path))
-    return (table_of(path, ["start", "end"], []), unknown) if "nn" in first else None
+    name, header = "table", ""
+    for pattern, *entry in HEADERLESS:
+        if (
+            not header
+            and re.fullmatch(pattern, usual)
+            and (first[0] == usual[0] or "nn" in usual[:2])
+        ):
+            name, header = entry
+    if is_named := "nn" in first and (named.header or "").count(",") + 1 >= len(usual):
+        name, header = "table", named.header or ""
+    names = [cell.strip() for cell in header.split(",")]
+    form = _format_of(names, Columns())
+    table = table_of(path, names, list(body)) if form else Table(path, PLAIN_HEADER, [])
+    if form and (is_named or not _is_doubtful(table)):
+        return table, form._replace(name=name, has_header=False)
+    doubt = (
+        f"{path.name} has no header, and its columns could be read in several ways. Add a header, "
+        "or name them in order: --set data.columns.header=start,end,duration,label "
+        "(for Sonic Visualiser, start,value,duration,label)"
+    )
+    return (
+        (Table(path, PLAIN_HEADER, []), AUDACITY._replace(doubt=doubt)) if "nn" in first else None
+    )
 
 
 def _between_spaces(path: Path) -> list[Row]:
@@ -176,27 +186,16 @@ def _between_spaces(path: Path) -> list[Row]:
     return rows if has_decimals else []
 
 
-def _without_doubt(table: Table, name: str) -> tuple[Table, Format]:
-    """Asks about a table whose second column may be an end, or may be a height on the screen."""
-    form = (_format_of(table.header, Columns()) or AUDACITY)._replace(name=name)
-    first, second, third = ([seconds(c) or 0 for c in table.cells(at)] for at in (0, 1, -1))
-    is_height = len(set(second)) == 1 < len(set(first))
+def _is_doubtful(table: Table) -> bool:
+    """Whether the second column could be an end, or Sonic Visualiser's height on the screen."""
+    first, second, last = ([seconds(c) or 0 for c in table.cells(at)] for at in (0, 1, -1))
+    is_constant = len(set(second)) == 1 < len(set(first))
     if "value" in table.header:
-        is_height |= any(b < a for a, b in zip(first, second, strict=True))
-        is_height |= any(a % 1 for a in first) and not any(b % 1 for b in second)
-        doubtful = not is_height
-    else:
-        doubtful = name == AUDACITY.name and table.path.suffix.lower() == ".csv"
-        doubtful &= is_height or any(number % 1 for number in third)
-    return table, form._replace(doubt=_ask_for_header(table.path) if doubtful else "")
-
-
-def _ask_for_header(path: Path) -> str:
-    return (
-        f"{path.name} has no header, and its columns could be read in several ways. Add a header, "
-        "or name them in order: --set data.columns.header=start,end,duration,label "
-        "(for Sonic Visualiser, start,value,duration,label)"
-    )
+        is_rounder = any(a % 1 for a in first) and not any(b % 1 for b in second)
+        is_before_start = any(b < a for a, b in zip(first, second, strict=True))
+        return not (is_constant or is_rounder or is_before_start)
+    is_saved_so = table.header == PLAIN_HEADER and table.path.suffix.lower() == ".csv"
+    return is_saved_so and (is_constant or any(number % 1 for number in last))
 
 
 def _read_textgrid(path: Path, tier_name: str | None) -> Table:
@@ -209,16 +208,10 @@ def _read_textgrid(path: Path, tier_name: str | None) -> Table:
         raise EarmarkError(f"{path.name} can't be read as a TextGrid: {error}") from error
     tiers = [tier for tier in tiers if tier["name"] == tier_name] or tiers
     rows = [[str(e[0]), str(e[-2]), e[-1]] for tier in tiers for e in tier["entries"]]
-    return Table(
-        path,
-        ["start", "end", "label"],
-        list(enumerate(rows, 1)),
-        has_header=False,
-        row_name="entry",
-    )
+    return Table(path, PLAIN_HEADER, list(enumerate(rows, 1)))
 
 
-def _read_label_studio(path: Path, is_recording: IsRecording) -> Table | None:
+def _read_label_studio(path: Path, is_recording: Matcher) -> Table | None:
     """A row for each labelled region. A task that was submitted with none has no events."""
     if b'"annotations"' not in path.read_bytes().replace(b"\0", b""):  # in UTF-16 too
         return None
@@ -237,7 +230,7 @@ def _read_label_studio(path: Path, is_recording: IsRecording) -> Table | None:
         raise EarmarkError(f"{path.name} can't be read as JSON: {error}") from error
     except KeyError, TypeError, AttributeError, StopIteration:
         return None  # some other JSON
-    table = Table(path, ["fname", "start", "end", "label"], rows, has_header=False, row_name="task")
+    table = Table(path, ["fname", *PLAIN_HEADER], rows)
     return table if any(table.cells(1)) else None
 
 

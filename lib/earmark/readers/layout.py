@@ -20,7 +20,7 @@ from earmark.readers.listings import UNLABELLED_WORDS, LabelsTable, Listing, is_
 from earmark.readers.pattern import NamePattern
 from earmark.readers.problems import Problems, listed
 from earmark.readers.spans import Span
-from earmark.readers.tables import Table
+from earmark.readers.tables import Table, encoding_of
 
 SEVERAL_LABELS = "Several labels for one clip go in one cell of a column named labels: dog,rain"
 
@@ -88,7 +88,9 @@ def clip_layout(
     groups = [table.header("group") for table in training if "group" in table.at]
     layout.grouped_by = "data.pattern" if "group" in roles else "".join(groups[:1])
 
-    by_table = {table: table.listings(problems, layout.notes, only) for table in training + tests}
+    by_table = {
+        table: table.listings(problems, layout.notes, only or "") for table in training + tests
+    }
     covered = {table: {row.path for row in rows} for table, rows in by_table.items()}
     for first, second in combinations(training, 2):  # a partial overlap means two versions
         if covered[first] & covered[second] and covered[first] != covered[second]:
@@ -137,10 +139,10 @@ def clip_layout(
             )
         layout.notes.append(f"{text}, and there are no test clips, so no submission is written.")
     layout.notes += [
-        f"{table.path.name} seems to be in {table.table.encoding}. "
+        f"{table.path.name} seems to be in {encoding_of(table.path)}. "
         "If the names of the classes look wrong, save it as UTF-8."
         for table in training
-        if not table.table.encoding.lower().startswith(("utf", "ascii"))
+        if not encoding_of(table.path).lower().startswith(("utf", "ascii"))
     ]
     unused = {*folder.audio} - {*layout.unlabelled, *(row.path for row in layout.listings)}
     others = [table.path.name for table in found if "label" in table.at and table not in covered]
@@ -175,7 +177,8 @@ def _training_tables(
     if labelled or not needs_table:
         return labelled
     if tables:
-        raise EarmarkError(f"{tables[0].ask_for_label(tables[0].unused())}\n{SEVERAL_LABELS}")
+        tables[0].ask_for_label(tables[0].unused())
+        raise EarmarkError(f"{tables[0].questions['label']}\n{SEVERAL_LABELS}")
     skipped = format_list((path.name for path in folder.tables), 5)
     raise EarmarkError(
         f"No labels found in {place}. Put the clips in one folder per class (two or more), add a "
@@ -214,7 +217,7 @@ def tidy_labels(
     rows: list[Listing], tables: list[LabelsTable], several: bool | None, notes: list[str]
 ) -> bool:
     """Give each class one spelling, and each cell one form. Returns whether it is multi-label."""
-    plural = any(column_key(table.header("label")) in ("labels", "tags") for table in tables)
+    plural = any(table.has_plural_labels() for table in tables)
     if (filled := {row.label for row in rows} - {""}) and all(map(labels.is_list, filled)):
         plural = True
         for row in rows:
@@ -261,10 +264,9 @@ def merged(rows: list[Listing], problems: Problems) -> list[Listing]:
             if ours in (None, ""):
                 setattr(kept, fact, ours if theirs is None else theirs)
             elif theirs not in (None, "", ours):
-                line = f"{row.where}: the {fact} of {row.name!r} is {theirs!r}, but {kept.where} says {ours!r}"
-                problems.add(
-                    f"whose {fact} is in dispute", line, SEVERAL_LABELS if fact == "label" else ""
-                )
+                line = f"{row.where}: the {fact} of {row.name!r} is {theirs!r}, but {kept.where}"
+                remedy = SEVERAL_LABELS if fact == "label" else ""
+                problems.add(f"whose {fact} is in dispute", f"{line} says {ours!r}", remedy)
     for row in first.values():
         if row.split == "train" and row.fold == "":
             problems.add("with no fold", f"{row.where}: {row.name!r} has no fold")

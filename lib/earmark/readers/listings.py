@@ -1,43 +1,29 @@
 """Tables of clip labels: which column is which, and what each row says about a clip."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from earmark.data import labels
-from earmark.data.options import GROUP_COLUMNS, Columns
-from earmark.errors import EarmarkError, format_list, suggest
+from earmark.data.options import Columns
+from earmark.errors import EarmarkError, format_list
 from earmark.inference.listing import is_audio
 from earmark.inference.names import words
 from earmark.inference.text import column_key
 from earmark.readers import tables
+from earmark.readers.columns import NO_LABEL, USUAL_NAMES, Roles
 from earmark.readers.folder import Folder
 from earmark.readers.problems import Problems
 from earmark.readers.tables import Table, whole_number, yes_or_no
 
-PLAIN_LABEL_NAMES = ("label", "labels", "primary_label")  # these outrank any other column
-USUAL_NAMES = {
-    "fname": (
-        *("fname", "filename", "slice_file_name", "file", "filepath", "path", "audio_file"),
-        *("audio_filename", "audio_path", "audio", "wav", "clip", "recording", "name", "id"),
-    ),
-    "label": (
-        *(*PLAIN_LABEL_NAMES, "category", "class", "class_name", "classes", "tag", "tags"),
-        *("scene_label", "event_label", "species", "target", "class_id"),
-    ),
+NAMES = USUAL_NAMES | {
     "secondary": ("secondary_labels",),
     "verified": ("manually_verified", "verified", "is_verified"),
-    "fold": ("fold", "kfold", "cv_fold"),
-    "group": GROUP_COLUMNS,
-    "split": ("split", "subset", "partition", "set"),
     "usage": ("usage",),
 }
-NO_LABEL = {"?", "#N/A", "#REF!", "#VALUE!", "#NAME?"}
 UNLABELLED_WORDS = {"unlabeled", "unlabelled"}
 TEST_WORDS = {*UNLABELLED_WORDS, "test", "testing", "eval", "evaluation", "holdout", "heldout"}
 TRAIN_WORDS = {"train", "training", "val", "valid", "validation", "dev", "development"}
-SAMPLED_ROWS = 200
 
 
 @dataclass
@@ -87,65 +73,19 @@ def read_splits(cells: Iterable[str], notes: list[str]) -> dict[str, str]:
     return splits
 
 
-def label_columns(table: Table, names: Sequence[str]) -> list[int]:
-    """The column of labels, if one has any of these names; or several that disagree.
-
-    Two columns with a label's name must agree, as class and class_id do.
-    """
-    if (plain := table.column(*PLAIN_LABEL_NAMES)) is not None:
-        return [plain]
-    named = [at for name in names if (at := table.column(name)) is not None]
-    filled = [at for at in named if any(table.cells(at))]
-    rows = set(zip(*map(table.cells, filled), strict=True))
-    distinct = {tuple(map(labels.normalise_label, row)) for row in rows if all(row)}
-    disagree = any(len(set(column)) < len(distinct) for column in zip(*distinct, strict=True))
-    return filled if disagree else (filled or named)[:1]
-
-
 def is_sample_submission(path: Path) -> bool:
     name = column_key(path.stem)
     return "submission" in name and bool(re.search("sample|example|format|template", name))
 
 
-class LabelsTable:
-    """A table with a column of file names. `at` has each column's position, by its role.
-
-    `questions` must be answered before it can be trained on.
-    """
+class LabelsTable(Roles):
+    """A table with a column of file names."""
 
     def __init__(self, table: Table, folder: Folder, columns: Columns) -> None:
-        self.table, self.path, self.folder = table, table.path, folder
-        self.is_sample = is_sample_submission(table.path)
+        super().__init__(table, NAMES, columns)
+        self.folder, self.is_sample = folder, is_sample_submission(table.path)
         self.is_test = self.is_sample or split_named(table.path.stem) == "test"
         self.classes: list[str] = []  # where each has a column of its own
-        self.at: dict[str, int] = {}
-        self.questions: list[str] = []
-        for role, usual in USUAL_NAMES.items():
-            named = getattr(columns, role, None)
-            if named != "" and (at := table.column(*([named] if named else usual))) is not None:
-                self.at[role] = at
-            elif named:
-                hint = suggest(named, table.header)
-                self.questions.append(f"{self.path.name} has no column {named!r}. {hint}")
-        found = label_columns(table, USUAL_NAMES["label"]) if columns.label is None else []
-        if len(found) > 1 and not self.is_sample:
-            self.questions.append(self.ask_for_label(found))
-            del self.at["label"]
-        elif found:
-            self.at["label"] = found[0]
-        if self.at.get("group", -1) == self.at.get("label"):
-            del self.at["group"]
-        top = [cells for _, cells in table.rows[:SAMPLED_ROWS]]
-        hits = [
-            sum(bool(folder.matches(c)) for c in cells if c) for cells in zip(*top, strict=True)
-        ]
-        # Under an unknown header, a few cells can match by chance, as row numbers match 7.wav.
-        by_chance = 0 if "fname" in self.at else (len(top) - 1) // 2
-        if any(hits) and ("fname" not in self.at or not (columns.fname or hits[self.at["fname"]])):
-            self.at["fname"] = hits.index(max(hits))
-        self.names_audio = "fname" in self.at and (
-            max(hits, default=0) > by_chance or any(is_audio(row[self.at["fname"]]) for row in top)
-        )
 
     @classmethod
     def read(cls, path: Path, folder: Folder, columns: Columns) -> LabelsTable | None:
@@ -155,7 +95,7 @@ class LabelsTable:
 
         def find_header(rows: list[list[str]]) -> int | None:
             """The row above the first file name: one with a known name, or one as wide."""
-            files = [any(is_audio(c) or folder.matches(c) for c in row if c) for row in rows]
+            files = [any(is_audio(c) or folder.has(c) for c in row if c) for row in rows]
             if sum(files) <= (len(rows) / 2 if path.suffix.lower() == ".txt" else 0):
                 return None  # about something else, or prose that mentions a file
             first = next((at for at, row in enumerate(rows) if files[at] and len(row) > 1), None)
@@ -168,22 +108,9 @@ class LabelsTable:
         if table is None or table.column("suggested", "audio_id") is not None:  # Earmark's own
             return None
         found = cls(table, folder, columns)
+        has_files = found.find_files(folder.has) or any(map(is_audio, found.cells("fname")))
         is_entry = "submission" in words(path.stem) and not found.is_sample
-        return found if found.names_audio and not is_entry else None
-
-    def ask_for_label(self, among: list[int]) -> str:
-        names = [self.table.header[at] for at in among] or ["NAME"]
-        return (
-            f"Which column of {self.path.name} holds the labels: {format_list(names, 8, ' or ')}? "
-            f"Name it, as in --set 'data.columns.label={names[0]}'"
-        )
-
-    def header(self, role: str) -> str:
-        """The name of the column with this role, or ""."""
-        return self.table.header[self.at[role]] if role in self.at else ""
-
-    def unused(self) -> list[int]:
-        return self.table.others(self.at.values())
+        return found if has_files and not is_entry else None
 
     def describe(self) -> str:
         """The file's name, with what each column was taken for."""
@@ -196,7 +123,7 @@ class LabelsTable:
 
     def paths(self) -> set[str]:
         """The audio that its rows may mean."""
-        return {p for name in self.table.cells(self.at["fname"]) for p in self.folder.matches(name)}
+        return {path for name in self.cells("fname") for path in self.folder.matches(name)}
 
     def infer_labels(self, *, from_last_column: bool) -> None:
         """With no column of labels, take columns of 0 and 1, or else the only other column."""
@@ -209,31 +136,26 @@ class LabelsTable:
         elif from_last_column and len(self.unused()) == 1:
             self.at["label"] = self.unused()[0]
 
-    def listings(
-        self, problems: Problems, notes: list[str], only: str | None = None
-    ) -> list[Listing]:
+    def listings(self, problems: Problems, notes: list[str], only: str = "") -> list[Listing]:
         """The rows (those that are true in column `only`), adding what is wrong to `problems`."""
         if self.questions and not self.is_test:
-            raise EarmarkError("\n".join(self.questions))
-        table, result, named = self.table, [], words(self.path.stem)
-        subset = table.column(only) if only else None
-        roles = {"fname": self.at["fname"]} if self.is_sample else self.at
-        unused = [] if self.is_sample else self.unused()
-        has_splits = "split" in roles and not self.is_test
-        splits = read_splits(table.cells(roles["split"]), notes) if has_splits else {}
-        for line, cells in table.rows:
-            if subset is not None and not yes_or_no(cells[subset]):
+            raise EarmarkError("\n".join(self.questions.values()))
+        result, named = [], words(self.path.stem)
+        splits = {} if self.is_test else read_splits(self.cells("split"), notes)
+        for where, row, extras in self.rows():
+            if not yes_or_no(extras.get(only, "1")):
                 continue
-            row = {role: cells[at] for role, at in roles.items()}
+            if self.is_sample:
+                row, extras = {"fname": row["fname"]}, {}
             split = splits.get(row.get("split", ""), "test" if self.is_test else "train")
-            clip = _listing(table.where(line), row, split, problems)
+            clip = _listing(where, row, split, problems)
             if "noisy" in named and split == "train" and clip.verified is None:
                 clip.verified = False
             hints = [split, *words(row.get("split", "")), *named, clip.label, f"fold{clip.fold}"]
-            if clip.usage != "Ignored" or self.folder.matches(clip.name):
-                clip.path = self.folder.locate(clip.name, clip.where, problems, hints)
+            if clip.usage != "Ignored" or self.folder.has(clip.name):
+                clip.path = self.folder.locate(clip.name, where, problems, hints)
             if clip.path:
-                clip.extras = {table.header[at]: whole_number(cells[at]) for at in unused}
+                clip.extras = {header: whole_number(cell) for header, cell in extras.items()}
                 result.append(clip)
         return result
 

@@ -1,7 +1,7 @@
 """Annotated recordings: what is known of each, from event times and from tables of clip labels."""
 
 import posixpath
-from collections import defaultdict
+from collections import Counter, defaultdict
 from pathlib import Path
 
 from earmark.data import labels
@@ -17,6 +17,13 @@ from earmark.readers.pattern import NamePattern
 from earmark.readers.problems import Problems, listed
 from earmark.readers.spans import UNANNOTATED, Annotations, Span, tidied
 
+UNLABELLED_NOTE = "Recordings with no annotations are unlabelled, not silent, and not trained on"
+TAGGED_NOTE = "Recordings with clip labels and no times are not scored for events"
+JOINED_NOTE = "Recordings with several annotation files have the events of all"
+LONG_TAIL_NOTE = (
+    "Recordings end with a long unmarked stretch, which is taught as background. If the "
+    f"annotation is unfinished, add a point labelled {UNANNOTATED} where it stops"
+)
 LONG_TAIL_SHARE = 1 / 3  # of a recording, after its last mark
 LONG_TAIL_EVENTS = 5  # that would be expected there, at the rate of the marked time
 
@@ -58,29 +65,18 @@ def event_layout(
     layout.grouped_by = next(filter(None, groups), "")
     layout.description = ", ".join(describe(files) + [table.describe() for table in tables])
     set_aside_unlabelled(layout, rest)
-    named_by = defaultdict(list)
-    for file in files:
-        for path in {span.name for span in file.spans}:
-            named_by[path].append(file.path.name)
     for row in layout.listings:
         row.name = posixpath.basename(row.path)
     name_clips(layout.listings)
-    unlabelled, only_tagged = (
-        [r.name for r in layout.listings if r.annotated == how] for how in ("", "clip")
-    )
-    joined = [" and ".join(names) for _, names in sorted(named_by.items()) if len(names) > 1]
-    layout.notes += listed(
-        {
-            "Clip labels with no event among their recording's annotations": untimed,
-            "Recordings with no annotations are unlabelled, not silent, and are not trained on": unlabelled,
-            "Recordings with clip labels and no times are not scored for events": only_tagged,
-            "Recordings with several annotation files have the events of all": joined,
-            "These recordings end with a long unmarked stretch, which counts as background. If the "
-            f"annotation is unfinished, add a point labelled {UNANNOTATED} where it stops": _long_tails(
-                spans, folder.root
-            ),
-        }
-    )
+    files_of = Counter(path for file in files for path in {span.name for span in file.spans})
+    cases = {
+        "Clip labels with no event among their recording's annotations": untimed,
+        UNLABELLED_NOTE: [row.name for row in layout.listings if not row.annotated],
+        TAGGED_NOTE: [row.name for row in layout.listings if row.annotated == "clip"],
+        JOINED_NOTE: [path for path in sorted(files_of) if files_of[path] > 1],
+        LONG_TAIL_NOTE: _long_tails(spans, folder.root),
+    }
+    layout.notes += listed(cases)
     return layout
 
 
@@ -92,16 +88,11 @@ def _recordings(files: list[Annotations], folder: Folder, notes: list[str]) -> l
     rows: dict[tuple[object, ...], Listing] = {}
     for file, span in spans:
         path, facts = span.name, span.facts
-        split = splits.get(facts["split"]) if "split" in facts else None
-        split = (
-            split
-            or (split_named(file.path.stem) if file.names_files else None)
-            or placed[path].split
-        )
+        by_name = split_named(file.path.stem) if file.names_files else None
+        by_cell = splits.get(facts["split"]) if "split" in facts else None
+        split, group = by_cell or by_name or placed[path].split, facts.get("group") or None
         fold = facts.get("fold", placed[path].fold) if split == "train" else None
-        row = Listing(
-            span.where, path, path, "", split, fold=fold, group=facts.get("group") or None
-        )
+        row = Listing(span.where, path, path, "", split, fold=fold, group=group)
         kept = rows.setdefault((file.path, path, split, fold, row.group), row)
         steady = span.extras if kept is row else kept.extras  # facts of the whole recording
         kept.extras = {k: v if span.extras.get(k) == v else "" for k, v in steady.items()}
@@ -114,9 +105,7 @@ def _clips(
     """A table's rows. Among several labels per clip, a blank cell is a recording with no events."""
     table.infer_labels(from_last_column=False)
     rows = table.listings(problems, notes)
-    several = (
-        tidy_labels(rows, [table], options.multilabel, notes) if "label" in table.at else False
-    )
+    several = "label" in table.at and tidy_labels(rows, [table], options.multilabel, notes)
     for row in rows:
         if row.label:
             row.annotated, row.label = "clip", row.label if several else labels.join([row.label])

@@ -10,9 +10,10 @@ from earmark.inference.names import folder_words, stem
 from earmark.inference.submission_format import last_ends, place, window_seconds
 from earmark.inference.text import column_key
 from earmark.readers.annotations import describe, located
+from earmark.readers.columns import SAMPLED_ROWS
 from earmark.readers.folder import Folder
 from earmark.readers.layout import Layout
-from earmark.readers.listings import SAMPLED_ROWS, UNLABELLED_WORDS, Listing, is_sample_submission
+from earmark.readers.listings import UNLABELLED_WORDS, Listing, is_sample_submission
 from earmark.readers.problems import Problems
 from earmark.readers.spans import UNANNOTATED, Annotations
 from earmark.readers.tables import Table, header_with, read_table
@@ -25,9 +26,10 @@ def window_sample(folder: Folder) -> Table | None:
     for path in filter(is_sample_submission, folder.tables):
         table = read_table(path, lambda rows: 0 if rows else None)
         rows = table.cells(0) if table else []
-        if table and window_seconds(rows) and not any(map(folder.matches, rows[:SAMPLED_ROWS])):
-            if column_key(table.header[0]) == "rowid" or folder.matches(place(rows[0])[0]):
-                return table
+        if not table or not window_seconds(rows) or any(map(folder.has, rows[:SAMPLED_ROWS])):
+            continue
+        if column_key(table.header[0]) == "rowid" or folder.has(place(rows[0])[0]):
+            return table
     return None
 
 

@@ -18,6 +18,7 @@ from earmark.inference.text import column_key
 from earmark.system.files import write_text
 
 SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
+ROW_NAMES = {".json": "task", ".textgrid": "entry"}
 HEADER_SEARCH_ROWS = 50
 QUOTED_BETWEEN_TABS = re.compile(r'(?<![^\t\n])"((?:[^"\t]|"")*)"(?![^\t\n])')
 YES, NO = {"1", "yes", "y", "true", "t", "x"}, {"0", "no", "n", "false", "f", ""}
@@ -33,9 +34,6 @@ class Table:
     path: Path
     header: list[str]
     rows: list[Row]
-    encoding: str = "utf-8"
-    has_header: bool = True  # in the file itself
-    row_name: str = "line"
 
     def column(self, *names: str) -> int | None:
         """The position of the first of `names` in the header, whatever its case and spacing."""
@@ -55,11 +53,15 @@ class Table:
         return sorted({at for at, name in enumerate(self.header) if name} - set(used))
 
     def where(self, line: int) -> str:
-        return f"{self.path.name} {self.row_name} {line}"
+        return f"{self.path.name} {ROW_NAMES.get(self.path.suffix.lower(), 'line')} {line}"
 
 
 def read_text(path: Path) -> str:
     return _decoded(path.read_bytes())[0]
+
+
+def encoding_of(path: Path) -> str:
+    return _decoded(path.read_bytes())[1] or "utf-8"
 
 
 @lru_cache(maxsize=4)  # a file is tried as several kinds of table
@@ -122,10 +124,10 @@ def read_table(path: Path, find_header: Callable[[list[list[str]]], int | None])
         return None
     header, top, rows = max(readings, key=lambda reading: len(reading[0]))
     body = [row for row in (*top, *rows) if row[1] != header and not is_comment(row[1])]
-    return table_of(path, header, body, has_header=True)
+    return table_of(path, header, body)
 
 
-def table_of(path: Path, header: list[str], rows: list[Row], *, has_header: bool = False) -> Table:
+def table_of(path: Path, header: list[str], rows: list[Row]) -> Table:
     """A table of these rows, padded to the header's width."""
     width = len(header)
     if long := [line for line, cells in rows if any(cells[width:])]:
@@ -133,9 +135,7 @@ def table_of(path: Path, header: list[str], rows: list[Row], *, has_header: bool
             f"{path.name} has more cells than its header on line {format_list(long)}. "
             "Put quotes around a value that contains the separator."
         )
-    encoding = "utf-8" if path.suffix.lower() == ".xlsx" else _decoded(path.read_bytes())[1]
-    padded = [(line, (cells + [""] * width)[:width]) for line, cells in rows]
-    return Table(path, header, padded, encoding, has_header)
+    return Table(path, header, [(line, (cells + [""] * width)[:width]) for line, cells in rows])
 
 
 def header_with(*names: str) -> Callable[[list[list[str]]], int | None]:
