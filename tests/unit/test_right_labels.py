@@ -166,6 +166,6 @@ def test_check_replaces_only_its_own_clip_table(tmp_path):
     (tmp_path / "noted.csv").write_text(own.read_text().replace("\n", ",my note\n"))
     for name in ("labels.csv", "noted.csv", "out/clips.csv"):
         before = (tmp_path / name).read_bytes()
-        with pytest.raises(EarmarkError, match="would replace"):
+        with pytest.raises(EarmarkError, match=name.removeprefix("out/")):
             check(str(data), tmp_path / name, ["folds=2"])
         assert (tmp_path / name).read_bytes() == before

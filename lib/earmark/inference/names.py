@@ -65,7 +65,7 @@ class NameIndex:
         for path, rivals in claims.items():
             best = NameIndex(rivals).matches(path) if len(rivals) > 1 else rivals
             if len({_upward(name) for name in best}) != 1:
-                raise RecordingError(path, rivals)
+                raise RecordingError(path, sorted(rivals))
             found |= {name: path for name in rivals if _upward(name) == _upward(best[0])}
         return found
 

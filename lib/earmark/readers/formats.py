@@ -158,7 +158,8 @@ def _read_headerless(path: Path, named: Columns, is_recording: Matcher) -> Found
             and (first[0] == usual[0] or "nn" in usual[:2])
         ):
             name, header = entry
-    if is_named := "nn" in first and (named.header or "").count(",") + 1 >= len(usual):
+    spare = (named.header or "").count(",") + 1 - len(usual)  # columns that may be left blank
+    if is_named := "nn" in first and (spare == 0 or (spare > 0 and usual != "nnx")):
         name, header = "table", named.header or ""
     names = [cell.strip() for cell in header.split(",")]
     form = _format_of(names, Columns())
