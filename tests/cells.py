@@ -1,7 +1,10 @@
-"""Running a shipped notebook's own cells in this process, so that a network is defined once."""
+"""Running the cells of a shipped notebook, or the manual's examples, so each is written once."""
 
 import json
+import re
 from pathlib import Path
+
+import nbformat
 
 NOTEBOOKS = Path(__file__).parents[1] / "notebooks"
 
@@ -33,3 +36,20 @@ def run_cells(name, before=None, *, after=None, namespace=None, **parameters):
             assert set(parameters) <= set(namespace), set(parameters) - set(namespace)
             namespace |= parameters
     return namespace
+
+
+def manual_cells(*headings):
+    """The Python examples of docs/notebooks.md: the first two, then those under `headings`."""
+    page = (NOTEBOOKS.parent / "docs/notebooks.md").read_text(encoding="utf-8")
+    sections = {part.partition("\n")[0]: part for part in re.split(r"(?m)^##+ ", page)}
+    chosen = "".join(sections[name] for name in ("A notebook from nothing", *headings))
+    return re.findall(r"(?s)```python\n(.*?)```", chosen)
+
+
+def recipe_of(folder, sources):
+    """A two-fold recipe whose one member is a notebook of these cells, the parameters first."""
+    cells = [nbformat.v4.new_code_cell(source) for source in sources]
+    cells[0].metadata["tags"] = ["parameters"]
+    nbformat.write(nbformat.v4.new_notebook(cells=cells), folder / "mine.ipynb")
+    (folder / "mine.yaml").write_text("folds: 2\nmembers:\n  mine: {notebook: mine.ipynb}\n")
+    return folder / "mine.yaml"

@@ -134,7 +134,7 @@ class Toy:
         errors = softmax(batch.inputs @ w) - batch.targets
         w[:] -= rate * batch.inputs.T @ errors
         return float(np.abs(errors).sum()), np.ones(len(errors), bool)
-    variables = []
+    parts, variables, seed = [], [], lambda self, seed: None
     state = lambda self: ([w.copy()], [])
     restore = lambda self, weights, optimiser=None: np.copyto(w, weights[0])
 

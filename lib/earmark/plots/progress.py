@@ -1,4 +1,4 @@
-"""A training's progress, for a person who is watching it."""
+"""A progress bar for a person who is watching a training."""
 
 from collections.abc import Callable
 
@@ -9,25 +9,19 @@ from earmark.training.loop import History
 
 
 def progress_bar(steps: int) -> Callable[[History], None]:
-    """One output that is drawn again and again, so that a saved notebook holds only the last."""
+    """One output that is updated in place, so that a saved notebook holds only its last state."""
     bar = f'<progress max="{steps}" value="{{:d}}"></progress> {{}}'.format
     handle = display(HTML(bar(0, "starting")), display_id=True)
-    first: list[float] = []
+    times: list[float] = []
 
     def update(history: History) -> None:
-        first.append(history.seconds)  # the first step builds the graph, and is no guide
-        pace = (history.seconds - first[0]) / max(history.step - 1, 1)
+        times.append(history.seconds)
         loss = history.recent[-1][0] if history.recent else history.points[-1]["loss"]
-        left = (
-            f", about {duration(pace * (steps - history.step))} left"
-            if 1 < history.step < steps
-            else ""
-        )
+        text = f"step {history.step:,} of {steps:,}, loss {loss:.3f}"
+        if 1 < history.step < steps:  # the first step builds the graph, so its time is left out
+            pace = (history.seconds - times[0]) / (history.step - 1)
+            text += f", about {duration(pace * (steps - history.step))} left"
         if handle:
-            handle.update(
-                HTML(
-                    bar(history.step, f"step {history.step:,} of {steps:,}, loss {loss:.3f}{left}")
-                )
-            )
+            handle.update(HTML(bar(history.step, text)))
 
     return update

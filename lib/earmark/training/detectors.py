@@ -20,7 +20,7 @@ FRAMES_IN_SPAN = 16  # finer than its windows' steps, since an event's ends fall
 
 
 def detector_card(classes: list[str], networks: list[Network], span: float) -> Card:
-    """With plain settings. Networks that don't score frames take `span` seconds at a time."""
+    """A card with default thresholds. A network without frames scores `span` seconds at a time."""
     counts = list(map(_frames_in_window, networks))
     pairs = list(zip(networks, counts, strict=True))
     step = min(own.seconds / count if count else span / FRAMES_IN_SPAN for own, count in pairs)
@@ -38,7 +38,7 @@ def _frames_in_window(network: Network) -> int:
 
 
 def score_recordings(card: Card, recordings: Clips, folder: Path, part: str) -> np.ndarray:
-    """Save every frame's logits, as a search would get them. Gives each recording's best scores."""
+    """Save each frame's logits as a search gets them. Return each recording's top scores."""
     assert card.detector is not None
     ensemble, step = Ensemble(card, threads=hardware.threads(), trust_code=True), card.detector.step
 
@@ -51,8 +51,7 @@ def score_recordings(card: Card, recordings: Clips, folder: Path, part: str) -> 
         )
         return frame_logits(ensemble, parts, step)
 
-    frame_scores.write(
-        folder, part, step, zip(recordings.names, map(runs, range(len(recordings))), strict=True)
-    )
+    tracks = ((name, runs(row)) for row, name in enumerate(recordings.names))
+    frame_scores.write(folder, part, step, tracks)
     best = [track.logits.max(axis=0) for track in frame_scores.read(folder, part).values()]
     return probabilities(np.array(best, float).reshape(-1, len(card.classes)), multilabel=True)

@@ -1,4 +1,4 @@
-"""Training any Keras model, and making a graph of it. Import this before Keras itself."""
+"""Training a Keras model, running it, and converting it to ONNX."""
 
 from earmark.training import tensorflow_start
 
@@ -6,31 +6,39 @@ tensorflow_start.start_tensorflow()
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from pathlib import Path
+from typing import Any
 from unittest import mock
 
 import kapre
 import keras
 import numpy as np
+import onnx
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 from earmark.data.mel import fourier_kernel
 from earmark.errors import EarmarkError
 from earmark.system import hardware
+from earmark.system.files import digest
 from earmark.training.batches import Batch
 from earmark.training.loop import Arrays, loss_extras
-from earmark.training.stages import chosen_outputs
-
-if TYPE_CHECKING:
-    import onnx
+from earmark.training.stages import chosen_outputs, common_shape
 
 
 @contextmanager
 def mixed_precision(precision: str) -> Iterator[None]:
-    """Layers made here train in bfloat16. "auto" does so where the hardware has it natively."""
+    """A context in which new Keras layers compute in bfloat16, while their weights stay float32.
+
+    Args:
+        precision: "bfloat16", "float32", or "auto" for bfloat16 where the hardware has it.
+
+    Example:
+        with em.mixed_precision("auto"):
+            x = keras.layers.Conv2D(32, 3)(x)
+    """
     cards = map(tf.config.experimental.get_device_details, tf.config.get_visible_devices("GPU"))
     ampere = all(card.get("compute_capability", (0,))[0] >= 8 for card in cards)
     native = hardware.cpu_has_bf16() if hardware.device() == "CPU" else ampere
@@ -50,11 +58,18 @@ def _as_float32(values: Any) -> Any:
 
 
 class KerasLearner:
-    """Trains a model, or several that run one after another.
+    """A Keras model with its loss and optimiser, for `run.fit` to train.
 
-    `loss(targets, scores)` gives each example's loss, or their mean. If it has the parameters
-    `verified` or `done`, it gets the batch's flags and the share of the training that is over.
-    The schedule sets the optimiser's learning rate.
+    Args:
+        model: A built model, or a list of models that run one after another.
+        loss: `loss(targets, outputs)` returns the mean loss, or one for each example. `outputs` is
+            a tuple if the model returns one. A loss with a parameter named `verified` gets the
+            (batch,) flags of verified labels, and one named `done` gets the progress, 0 to 1.
+        optimiser: The schedule sets its learning rate.
+
+    Example:
+        loss = keras.losses.CategoricalCrossentropy(from_logits=True)
+        learner = em.KerasLearner(network, loss, keras.optimizers.Adam())
     """
 
     def __init__(
@@ -84,9 +99,7 @@ class KerasLearner:
             for part in self.parts:
                 inputs = _as_float32(part(inputs, training=True))
             losses = self.loss(targets, inputs, **extras)
-            total = tf.reduce_mean(losses) + sum(
-                extra for part in self.parts for extra in part.losses
-            )
+            total = tf.reduce_mean(losses) + sum(sum(part.losses) for part in self.parts)
         weights = self.weights
         gradients = tape.gradient(total, [w.value for w in weights], unconnected_gradients="zero")
         self.optimiser.learning_rate = place[0]
@@ -102,73 +115,81 @@ class KerasLearner:
         for variable, value in zip(self.optimiser.variables, optimiser or [], strict=False):
             variable.assign(value)
 
-    def reset_optimiser(self) -> None:
-        if "earmark_start" in vars(self.optimiser):
-            self.restore(self.state()[0], vars(self.optimiser)["earmark_start"])
-        else:
-            vars(self.optimiser)["earmark_start"] = self.state()[1]
+    def seed(self, seed: int) -> None:
+        keras.utils.set_random_seed(seed)
 
 
 class KerasStage:
     """A Keras model as a stage of a `Model`. It predicts in float32, however it trained."""
 
     def __init__(self, model: keras.Model, framewise: bool = False) -> None:
-        self.model, self.variables, self.framewise = model, model.trainable_weights, framewise
+        self.model, self.framewise = model, framewise
         self._traced = cache(self._trace)
 
-    def _run(self, x: tf.Tensor) -> tf.Tensor:
-        return chosen_outputs(self.model(x, training=False), framewise=self.framewise)[0]
+    @property
+    def variables(self) -> list[Any]:
+        return self.model.trainable_weights
 
     def _trace(self, shape: tuple[int | None, ...]) -> Any:
-        with _in_float32(self.model):
-            run = tf.function(self._run, autograph=False)
-            return run.get_concrete_function(tf.TensorSpec(shape, tf.float32))
+        def run(x: tf.Tensor) -> tf.Tensor:
+            return chosen_outputs(self.model(x, training=False), framewise=self.framewise)[0]
 
-    def _shape(self, example: np.ndarray) -> tuple[int | None, ...]:
-        """What the model says that it takes, or else the example's shape."""
+        with _for_inference(self.model):
+            function = tf.function(run, autograph=False)
+            return function.get_concrete_function(tf.TensorSpec(shape, tf.float32))
+
+    def _function_for(self, example: np.ndarray) -> Any:
+        """Traced for the shape that the model says it takes, or else for the example's."""
         stated = getattr(self.model, "input_shape", None) or example.shape
-        return (None, *(stated if len(stated) == example.ndim else example.shape)[1:])
+        return self._traced((None, *(stated if len(stated) == example.ndim else example.shape)[1:]))
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         # oneDNN's convolution is about a hundred times slower on a batch of one than of two.
         batch = np.repeat(inputs, 2, axis=0) if len(inputs) == 1 else inputs
-        run = self._traced(self._shape(batch))
-        return run(tf.constant(batch, tf.float32)).numpy()[: len(inputs)]
+        return self._function_for(batch)(tf.constant(batch, tf.float32)).numpy()[: len(inputs)]
+
+    def architecture(self, examples: list[np.ndarray]) -> str:
+        """A fingerprint of the operations that the model runs, those inside loops included."""
+        graph = self._function_for(examples[0]).graph.as_graph_def()
+        bodies = [graph.node, *(function.node_def for function in graph.library.function)]
+        operations = sorted(node.op for body in bodies for node in body)
+        return digest(operations, common_shape(examples), tf.__version__)
 
     def to_onnx(self, examples: list[np.ndarray], opset: int) -> onnx.ModelProto:
         import tf2onnx
 
         logging.getLogger("tf2onnx").setLevel(logging.CRITICAL)
-        sizes = zip(*(example.shape for example in examples), strict=True)
-        shape = [size[0] if len(set(size)) == 1 else None for size in sizes]
-        run = tf.function(self._run, autograph=False)
         with (
-            _in_float32(self.model),
             mock.patch.object(kapre.STFT, "call", _stft_by_convolution),
             mock.patch.object(kapre.Magnitude, "call", _magnitude_of_parts),
             tensorflow_start.muted_native_logs(),
         ):
-            traced = run.get_concrete_function(tf.TensorSpec(shape, tf.float32))
-            fixed = convert_variables_to_constants_v2(traced)  # captured tensors too
+            traced = self._trace(tuple(common_shape(examples)))
+            # tf2onnx converts a recurrent layer's loop only while it is still one operation.
+            fixed = convert_variables_to_constants_v2(traced, lower_control_flow=False)
             ends = [[tensor.name for tensor in part] for part in (fixed.inputs, fixed.outputs)]
             graph = fixed.graph.as_graph_def(add_shapes=True)
             return tf2onnx.convert.from_graph_def(graph, "stage", *ends, opset=opset)[0]
 
-    def save_weights(self, folder: Any) -> None:
+    def save_weights(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         self.model.save_weights(folder / "model.weights.h5")
 
 
 @contextmanager
-def _in_float32(model: keras.Model) -> Iterator[None]:
-    policies = [(layer, layer.dtype_policy) for layer in model._flatten_layers()]
-    for layer, _ in policies:
-        layer.dtype_policy = "float32"
-    try:
+def _for_inference(model: keras.Model) -> Iterator[None]:
+    """Layers in float32, and recurrent ones without cuDNN or dropout masks, which don't convert."""
+    with ExitStack() as undo:
+        for layer in model._flatten_layers():
+            changes: dict[str, Any] = {"dtype_policy": "float32"}
+            if hasattr(layer, "use_cudnn"):
+                changes["use_cudnn"] = False
+            if hasattr(layer, "get_recurrent_dropout_mask"):
+                changes |= {"dropout": 0.0, "recurrent_dropout": 0.0}
+            for name, value in changes.items():
+                undo.callback(setattr, layer, name, getattr(layer, name))
+                setattr(layer, name, value)
         yield
-    finally:
-        for layer, policy in policies:
-            layer.dtype_policy = policy
 
 
 def _stft_by_convolution(layer: Any, waves: tf.Tensor) -> tf.Tensor:

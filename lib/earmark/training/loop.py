@@ -3,11 +3,13 @@
 import inspect
 import json
 import math
+import random
 import time
 import uuid
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -17,28 +19,33 @@ import pandas as pd
 from earmark.data.out_folder import CHECKPOINT, PROGRESS
 from earmark.errors import EarmarkError
 from earmark.system.files import atomic_write, write_json
+from earmark.training import stages
 from earmark.training.batches import Batch, Batches, in_order
 from earmark.training.schedule import Schedule
 
 HISTORY_POINTS = 50
+LARGEST_LOSS = 1e6
 Arrays = list[np.ndarray]
+Examples = Batches | Iterable[Any]
 
 
 class Learner(Protocol):
-    """A network and its optimiser. `variables` are the objects whose values are its weights."""
+    """A network and its optimiser. `parts` are its modules, and `variables` their weights."""
 
+    parts: list[Any]
     variables: list[Any]
+    optimiser: Any
 
     def step(self, batch: Batch, rate: float, done: float) -> tuple[float, np.ndarray]:
-        """Learn from a batch, `done` of the way through. Gives the loss and the examples kept."""
+        """Train on a batch. Return the mean loss, and which examples had a loss above zero."""
 
     def state(self) -> tuple[Arrays, Arrays]:
         """Copies of the network's weights and of the optimiser's variables."""
 
     def restore(self, weights: Arrays, optimiser: Arrays | None = None) -> None: ...
 
-    def reset_optimiser(self) -> None:
-        """Bring the optimiser back to where it was when this was first called."""
+    def seed(self, seed: int) -> None:
+        """Seed the framework's random numbers, such as dropout's."""
 
 
 def loss_extras(loss: Callable[..., Any], **offered: Any) -> dict[str, Any]:
@@ -49,7 +56,11 @@ def loss_extras(loss: Callable[..., Any], **offered: Any) -> dict[str, Any]:
 
 @dataclass
 class History:
-    """`points` trace the training; `drawn` and `dropped` count by row of the training clips."""
+    """What `run.fit` returns. `table()` has the loss and the validation score by step.
+
+    For each row of the training clips, `drawn` counts how often it was in a batch, and `dropped`
+    how often its loss was masked to zero.
+    """
 
     token: str = field(default_factory=lambda: uuid.uuid4().hex)  # tells trainings apart
     step: int = 0
@@ -66,9 +77,11 @@ class History:
         columns = ["step", "loss", "dropped", "learning_rate", "validation"]
         return pd.DataFrame(self.points, columns=columns)
 
-    def count(self, loss: float, rows: np.ndarray, kept: np.ndarray) -> None:
+    def count(self, loss: float, rows: np.ndarray | None, kept: np.ndarray) -> None:
         self.step += 1
         self.recent.append((loss, 1 - float(kept.mean())))
+        if rows is None:
+            return
         for counts, counted in ((self.drawn, rows), (self.dropped, rows[~kept])):
             for row in map(str, counted.tolist()):
                 counts[row] = counts.get(row, 0) + 1
@@ -80,9 +93,45 @@ class History:
         self.recent = []
 
 
+def table_of(history: Any) -> pd.DataFrame:
+    """A History of ours or of Keras's, a DataFrame, or anything that makes one, as a table."""
+    if isinstance(history, History):
+        return history.table()
+    table = pd.DataFrame(vars(history)["history"] if hasattr(history, "set_params") else history)
+    return table.reset_index(drop=table.index.name is None)
+
+
+def try_conversion(learner: Learner, examples: Examples) -> None:
+    """Convert the learner's network to ONNX, unless an `em.Model` of its weights has done so."""
+    if learner.parts and not any(stages.TRIED in vars(v) for v in learner.variables):
+        inputs = np.asarray(next(batches_of(examples, range(1), 0)).inputs, np.float32)
+        batches = [inputs[[0, -1]], inputs[[0, 0, -1]]]
+        for stage in map(stages.as_stage, learner.parts):
+            batches, given = [stage(x) for x in batches], batches
+            stages.try_conversion(stage, given)
+
+
+def batches_of(examples: Examples, steps: range, seed: int) -> Iterator[Batch]:
+    """The batch of each step. A loader is gone through as many times as that takes."""
+    if callable(examples):
+        return in_order(examples, steps, seed)
+    if not isinstance(examples, Iterable):
+        raise EarmarkError("run.fit takes a DataLoader, or a function that returns an em.Batch.")
+    random.seed(seed << 32 | steps.start)
+    np.random.seed([seed, steps.start])
+    return (Batch(x, y, None, None) for x, y, *_ in islice(_epochs(examples), len(steps)))
+
+
+def _epochs(loader: Iterable[Any]) -> Iterator[Any]:
+    while (first := next(epoch := iter(loader), None)) is not None:
+        yield first
+        yield from epoch
+    raise EarmarkError("The loader has no batches. Lower its batch_size, or set drop_last=False.")
+
+
 def train(
     learner: Learner,
-    batches: Batches,
+    examples: Examples,
     schedule: Schedule,
     *,
     seed: int,
@@ -97,16 +146,17 @@ def train(
 
     With `validate`, the learner ends with the weights that scored best; otherwise with its last.
     """
-    checkpoint = (
-        folder / CHECKPOINT.replace(".", f"-{stage}." if stage else ".") if folder else None
-    )
+    name = CHECKPOINT.replace(".", f"-{stage}.") if stage else CHECKPOINT
+    checkpoint = folder / name if folder else None
     history, best = _resume(learner, checkpoint) if checkpoint else (History(), [])
     started = time.monotonic() - history.seconds
     next_checkpoint, next_progress = time.monotonic() + checkpoint_seconds, 0.0
-    for batch in in_order(batches, range(history.step, schedule.steps), seed):
+    for batch in batches_of(examples, range(history.step, schedule.steps), seed):
+        if batch.verified is None:
+            batch = batch._replace(verified=np.ones(len(batch.inputs), bool))
         rate = schedule.rate(history.step)
         loss, kept = learner.step(batch, rate, history.step / schedule.steps)
-        if not math.isfinite(loss) or loss > 1e6:
+        if not math.isfinite(loss) or loss > LARGEST_LOSS:
             raise EarmarkError(
                 f"The loss diverged at step {history.step + 1} (it is {loss:.3g}). "
                 f"Lower learning_rate, which is {schedule.peak:g}."
@@ -123,9 +173,8 @@ def train(
             history.mark(rate, math.nan)
         now = time.monotonic()
         history.seconds = now - started
-        if checkpoint and (
-            now >= next_checkpoint or (last and history.seconds > checkpoint_seconds)
-        ):
+        is_due = now >= next_checkpoint or (last and history.seconds > checkpoint_seconds)
+        if checkpoint and is_due:
             _checkpoint(learner, history, best, checkpoint)
             cost = time.monotonic() - now  # large networks are saved less often
             next_checkpoint = now + max(checkpoint_seconds, 50 * cost)

@@ -1,7 +1,9 @@
-"""A notebook's model: its stages, the windows that they take, and how windows make a clip."""
+"""A notebook's model: its stages, the windows that they take, and how their scores are pooled."""
 
 import copy
+from collections import defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,24 +12,36 @@ from earmark.data.clips import Clips
 from earmark.errors import EarmarkError
 from earmark.inference.logits import probabilities
 from earmark.inference.windows import Outputs, Windows, over_windows, pool
-from earmark.training.frozen import Frozen
-from earmark.training.stages import as_stage
+from earmark.training.frozen import Frozen, example_windows
+from earmark.training.stages import as_stage, try_conversion
 
 __all__ = ["Model", "Windows"]
-
 CLIPS_AT_ONCE = 64
 POOLINGS = ("mean", "max")
 
 
 class Model:
-    """`stages` take (windows, samples) to (windows, classes), one after another.
+    """How networks score a clip: it is cut into windows, and the windows' scores are pooled.
 
-    Each is a Keras model, a PyTorch module or a linear head; the first may be a frozen trunk,
-    which brings its own `windows`. The last gives probabilities, or `logits`. What it reads is the
-    embedding. A clip's scores are the "mean" or "max" of its windows' probabilities or, with
-    `pool_logits`, of their logits. `sample_rate` is for a model that doesn't take the fold's, and
-    `power` is its share in a fold that has several. On annotated recordings, the last stage may
-    give (windows, frames, classes) logits.
+    Make it before training. It checks at once that the networks convert to ONNX, and it follows
+    their weights as they change.
+
+    Args:
+        stages: PyTorch modules or Keras models that run one after another, from (windows, samples)
+            to (windows, classes). The first may be a frozen trunk, and the last a linear head or a
+            scikit-learn forest. The last may return logits as (clipwise, framewise), of shapes
+            (windows, classes) and (windows, frames, classes); data with event times uses the
+            second. The input of the last stage is used to detect out-of-distribution audio.
+        windows: The length and hop of the windows, in samples. A frozen trunk has its own.
+        logits: Whether the last stage returns logits, not probabilities.
+        pooling: "mean" or "max", over a clip's windows.
+        pool_logits: Pool the logits, not the probabilities. This implies `logits`.
+        sample_rate: In Hz, if it is not the fold's.
+        blend_weight: Its weight, when a list of models is given to `run.finish`.
+
+    Example:
+        model = em.Model(body, head, windows=em.Windows(5 * sample_rate), logits=True)
+        scores = model.predict(run.held_out)
     """
 
     def __init__(
@@ -39,21 +53,33 @@ class Model:
         pool_logits: bool = False,
         sample_rate: int | None = None,
         blend_weight: float = 1.0,
-        power: float | None = None,
     ) -> None:
-        self.stages = [as_stage(stage) for stage in stages]
+        self.stages, self._last = [as_stage(stage) for stage in stages], stages[-1]
         self.frozen = stages[0] if isinstance(stages[0], Frozen) else None
-        if (windows := self.frozen.windows if self.frozen else windows) is None:
-            raise EarmarkError("A model needs its `windows`, such as Windows(16000).")
+        if not isinstance(windows := self.frozen.windows if self.frozen else windows, Windows):
+            raise EarmarkError("A model needs its windows, as in windows=em.Windows(16000).")
+        if pooling not in POOLINGS:
+            raise EarmarkError(f'`pooling` is "mean" or "max", not {pooling!r}.')
         self.windows, self.logits = windows, logits or pool_logits
         self.pooling, self.pool_logits = pooling, pool_logits
-        self.sample_rate, self.blend_weight = sample_rate, blend_weight if power is None else power
-        self._last = stages[-1]
+        self.sample_rate, self.blend_weight = sample_rate, blend_weight
+        for number, stage in enumerate(self.stages):
+            if hasattr(stage, "architecture"):
+                try_conversion(stage, self.examples[number])
+
+    @cached_property
+    def examples(self) -> list[list[np.ndarray]]:
+        """For each stage, batches of the shapes that it takes. Last comes what the model gives."""
+        batches = [example_windows(self.windows)]
+        for stage in self.stages:
+            batches.append([stage(x) for x in batches[-1]])
+        return batches
 
     def framewise(self) -> Model:
         """This model, using the second output of a network that returns (clipwise, framewise)."""
         other = copy.copy(self)
         other.stages = [*self.stages[:-1], as_stage(self._last, framewise=True)]
+        other.examples = [*self.examples[:-1], list(map(other.stages[-1], self.examples[-2]))]
         return other
 
     def _run(self, x: np.ndarray) -> Outputs:
@@ -76,21 +102,21 @@ class Model:
             last_reads.ndim == 2 or (last_reads.ndim == 3 and bool(earlier[-1].variables))
         )
 
-    def outputs(self, split: Clips) -> Iterator[Outputs]:
+    def outputs(self, clips: Clips) -> Iterator[Outputs]:
         """For each clip, its windows' "result", and their "embedding" if there is one."""
-        split = split.at_rate(self.sample_rate or split.rate)
+        clips = clips.at_rate(self.sample_rate or clips.rate)
         if self.frozen:
-            self.frozen.fill(split)
-        for start in range(0, len(split), CLIPS_AT_ONCE):
-            some = split[start : start + CLIPS_AT_ONCE]
+            self.frozen.fill(clips)
+        for start in range(0, len(clips), CLIPS_AT_ONCE):
+            some = clips[start : start + CLIPS_AT_ONCE]
             if self.frozen is None:
                 yield from over_windows(self._run, some.waves(), self.windows)
                 continue
-            clips = [self.frozen.of_clip(some, row) for row in range(len(some))]
-            inputs = [clip[self.frozen.output] for clip in clips]
+            cached = [self.frozen.of_clip(some, row) for row in range(len(some))]
+            inputs = [clip[self.frozen.output] for clip in cached]
             joined = self._run(np.vstack(inputs, dtype=np.float32))
             ends = np.cumsum([len(x) for x in inputs])
-            for clip, x, end in zip(clips, inputs, ends, strict=True):
+            for clip, x, end in zip(cached, inputs, ends, strict=True):
                 own = {name: values[end - len(x) : end] for name, values in joined.items()}
                 yield {"embedding": clip["embedding"]} | own
 
@@ -99,31 +125,32 @@ class Model:
         result = outputs["result"].astype(float)
         return probabilities(result, multilabel=multilabel) if self.logits else result
 
-    def summarised(self, split: Clips) -> Outputs:
+    def summarised(self, clips: Clips) -> Outputs:
         """A row for each clip: its probabilities under each of `POOLINGS`, and its "embedding"."""
-        rows: dict[str, list[np.ndarray]] = {}
-        several = {"multilabel": split.multilabel}
-        for own in self.outputs(split):
+        rows: dict[str, list[np.ndarray]] = defaultdict(list)
+        several = {"multilabel": clips.multilabel}
+        for own in self.outputs(clips):
             values = own["result"] if self.pool_logits else self.over_time(own, **several)
             if not self.logits and (values.min() < 0 or values.max() > 1.001):
-                raise EarmarkError("The model's outputs are no probabilities. Say `logits=True`.")
-            for how in POOLINGS:
-                rows.setdefault(how, []).append(
-                    pool([values], how, logits=self.pool_logits, **several)[0]
+                raise EarmarkError("The model's outputs are outside 0 to 1. Pass `logits=True`.")
+            if values.shape[1] != clips.targets.shape[1]:
+                raise EarmarkError(
+                    f"The model gives {values.shape[1]} scores for {clips.targets.shape[1]} "
+                    "classes. The last axis of its output must have the size len(run.classes)."
                 )
+            for how in POOLINGS:
+                rows[how].append(pool([values], how, logits=self.pool_logits, **several)[0])
             if "embedding" in own:
-                rows.setdefault("embedding", []).append(own["embedding"].astype("f").mean(axis=0))
-        empty = dict.fromkeys(POOLINGS, np.zeros(split.targets.shape))
+                rows["embedding"].append(own["embedding"].astype("f").mean(axis=0))
+        empty = dict.fromkeys(POOLINGS, np.zeros(clips.targets.shape))
         return empty | {name: np.array(values) for name, values in rows.items()}
 
-    def predict(self, split: Clips) -> np.ndarray:
-        """(clips, classes) probabilities."""
-        return self.summarised(split)[self.pooling]
+    def predict(self, clips: Clips) -> np.ndarray:
+        """The (clips, classes) probabilities of `run.held_out`, or of any other clips."""
+        return self.summarised(clips)[self.pooling]
 
-    def embed(self, split: Clips) -> np.ndarray:
-        """(clips, width): the mean over each clip's windows of what the last stage reads."""
-        if "embedding" not in (rows := self.summarised(split)):
-            raise EarmarkError(
-                "Give the model its head as a last stage, so that it has an embedding."
-            )
+    def embed(self, clips: Clips) -> np.ndarray:
+        """(clips, width): the mean over each clip's windows of the last stage's input."""
+        if "embedding" not in (rows := self.summarised(clips)):
+            raise EarmarkError("To get embeddings, give the head apart: em.Model(body, head, ...).")
         return rows["embedding"]

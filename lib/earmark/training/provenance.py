@@ -1,5 +1,6 @@
-"""What an executed notebook records about how it came to be."""
+"""What a notebook records about its run: parameters, code, versions and hardware."""
 
+import os
 import platform
 import subprocess
 import sys
@@ -13,11 +14,7 @@ from earmark.system import hardware
 from earmark.system.files import digest, file_digest
 
 PACKAGE = Path(__file__).parents[1]
-LIBRARIES = {
-    **{name: name for name in ("numpy", "pandas", "av", "soxr", "librosa", "scipy")},
-    **{name: name for name in ("tensorflow", "keras", "kapre", "torch", "transformers")},
-    "sklearn": "scikit-learn",
-}
+LIBRARIES = "numpy pandas av soxr librosa scipy sklearn tensorflow keras kapre torch transformers"
 
 
 def code_version() -> str:
@@ -27,18 +24,24 @@ def code_version() -> str:
     if (PACKAGE.parents[1] / ".git").exists():
         with suppress(OSError, subprocess.CalledProcessError):
             command = ["git", "describe", "--always", "--dirty"]
-            commit = subprocess.check_output(
-                command, cwd=PACKAGE, text=True, stderr=subprocess.DEVNULL
-            )
-            version += f", commit {commit.strip()}"
+            done = subprocess.run(command, cwd=PACKAGE, text=True, capture_output=True, check=True)
+            version += f", commit {done.stdout.strip()}"
     return version
+
+
+def code_key(code: list[str]) -> str:
+    """A fingerprint of a notebook's statements, and of the modules imported from its folder."""
+    files = (
+        getattr(module, "__dict__", {}).get("__file__") for module in sys.modules.copy().values()
+    )
+    own = [Path(file) for file in files if file and os.path.dirname(file) == os.getcwd()]
+    return digest(sorted(set(code)), sorted(file_digest(path) for path in own if path.is_file()))
 
 
 def provenance(parameters: dict[str, Any], data: str, seed: int) -> dict[str, Any]:
     libraries = {"python": platform.python_version()}
-    for module, name in LIBRARIES.items():
-        if module in sys.modules:
-            libraries[name] = str(sys.modules[module].__version__)
+    for name in filter(sys.modules.get, LIBRARIES.split()):
+        libraries[name.replace("sklearn", "scikit-learn")] = str(sys.modules[name].__version__)
     used = f"device used: {hardware.device()}; threads used: {hardware.threads()}"
     return {
         "parameters": parameters,

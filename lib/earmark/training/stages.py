@@ -1,10 +1,17 @@
-"""A stage: one step of a model, in any framework, that can run and can become an ONNX graph."""
+"""The stages of a model, such as a front end, a body and a head, and their conversion to ONNX.
+
+A stage is a PyTorch module or Keras model behind its adapter, or any object with:
+
+- `variables`, the weights that training moves;
+- `__call__(inputs)`, from one NumPy array to another;
+- `to_onnx(examples, opset)`, which returns a graph with one input. An axis in which the examples
+  differ may have any size.
+"""
 
 import sys
-from collections.abc import Sequence
 from importlib import import_module
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 import onnx
@@ -13,20 +20,20 @@ from xxhash import xxh3_64_hexdigest
 
 from earmark.backbones.onnx_file import floats
 from earmark.errors import EarmarkError
-from earmark.system.files import atomic_write, digest
+from earmark.inference.graphs import Graph
+from earmark.system.files import atomic_write, cache_path, digest
 
 OPSET, IR_VERSION = 18, 10
+TRIED = "earmark_converts"  # an attribute of each weight whose network passed `try_conversion`
 
 
-class Stage(Protocol):
-    """`variables` are the weights that training moves."""
-
-    variables: Sequence[Any]
-
-    def __call__(self, inputs: np.ndarray) -> np.ndarray: ...
-
-    def to_onnx(self, examples: list[np.ndarray], opset: int) -> onnx.ModelProto:
-        """A graph with one input. An axis in which the examples differ may have any size."""
+class ConversionError(EarmarkError):
+    def __init__(self, cause: object) -> None:
+        super().__init__(
+            "The network doesn't convert to ONNX. Change it, or train it with "
+            "run.fit(..., check_conversion=False) and give run.finish a function in place of an "
+            f"em.Model. The converter says: {' '.join(str(cause).split())[:400]}"
+        )
 
 
 def as_stage(given: Any, *, framewise: bool = False) -> Any:
@@ -58,12 +65,31 @@ def chosen_outputs(result: Any, *, framewise: bool) -> tuple[Any, ...]:
     return results[1:] if framewise and len(results) > 1 else results
 
 
-def converted(stage: Stage, examples: list[np.ndarray]) -> onnx.ModelProto:
+def common_shape(examples: list[np.ndarray]) -> list[int | None]:
+    """The shape of the examples, with None for each axis in which they differ."""
+    sizes = zip(*(example.shape for example in examples), strict=True)
+    return [size[0] if len(set(size)) == 1 else None for size in sizes]
+
+
+def converted(stage: Any, examples: list[np.ndarray]) -> onnx.ModelProto:
     try:
         return stage.to_onnx(examples, OPSET)
     except Exception as error:  # each converter has errors of its own
-        reason = " ".join(str(error.__cause__ or error).split())[:400]
-        raise EarmarkError(f"The model doesn't convert to ONNX: {reason}") from error
+        raise ConversionError(error.__cause__ or error) from error
+
+
+def try_conversion(stage: Any, examples: list[np.ndarray]) -> None:
+    """Convert a network and run its graph, unless the same architecture has passed before."""
+    passed = cache_path("fetched", f"converts-{stage.architecture(examples)}")
+    if not passed.exists():
+        graph = chained([converted(stage, examples)], "x", examples, {"y": (0, 0, "Identity")})
+        try:
+            Graph(graph.SerializeToString())({"x": examples[-1].astype(np.float32)})
+        except Exception as error:  # ONNX Runtime's errors share no base class
+            raise ConversionError(error.__cause__ or error) from error
+        passed.touch()
+    for variable in stage.variables:
+        vars(variable)[TRIED] = True
 
 
 def graph_of(
@@ -81,9 +107,10 @@ def chained(
     examples: list[np.ndarray],
     outputs: dict[str, tuple[int, int, str]],
 ) -> onnx.ModelProto:
-    """The graphs end to end, from the input named `source`.
+    """Join the graphs end to end, under an input named `source`.
 
-    Each of `outputs` is (graph, which of its outputs, operator): "Softmax" or "Identity", say.
+    `outputs` maps each output's name to (the number of a graph, the number of one of its outputs,
+    an operator to apply), as in {"scores": (-1, 0, "Softmax")}.
     """
     nodes, weights, ends, previous = [], [], [], source
     for number, model in enumerate(graphs):
@@ -98,14 +125,13 @@ def chained(
             nodes.append(helper.make_node(operator, [ends[at][n], "time"], [name], keepdims=0))
         else:
             nodes.append(helper.make_node(operator, [ends[at][n]], [name]))
-    sizes = enumerate(zip(*(example.shape for example in examples), strict=True))
-    shape = [size[0] if len(set(size)) == 1 else f"axis{axis}" for axis, size in sizes]
+    shape = [size or f"axis{axis}" for axis, size in enumerate(common_shape(examples))]
     results = [
-        helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None) for name in outputs
+        floats(name, "axis0", f"{name}_width")
+        if name in ("scores", "logits", "embedding")
+        else helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
+        for name in outputs
     ]
-    for result in results:
-        if result.name in ("scores", "logits", "embedding"):
-            result.CopyFrom(floats(result.name, "axis0", f"{result.name}_width"))
     whole = graph_of(nodes, [floats(source, *shape)], results, weights)
     domains = {own.domain: own for model in graphs for own in model.opset_import if own.domain}
     whole.opset_import.extend(domains.values())

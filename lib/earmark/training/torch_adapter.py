@@ -1,11 +1,11 @@
-"""Training any PyTorch module, and making a graph of it."""
+"""Training a PyTorch module, running it, and converting it to ONNX."""
 
 import copy
 import io
 import logging
 import warnings
-from collections.abc import Callable, Sequence
-from contextlib import redirect_stderr, redirect_stdout, suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,16 +13,18 @@ from typing import Any
 import numpy as np
 import onnx
 import torch
+from google.protobuf.message import DecodeError
 from torch import nn
+from torch.utils.weak import WeakTensorKeyDictionary
+from xxhash import xxh3_64_hexdigest
 
 from earmark.backbones.loading import save_weights
 from earmark.errors import EarmarkError
-from earmark.inference.graphs import Graph
-from earmark.inference.windows import Windows
 from earmark.system import hardware
+from earmark.system.files import cache_path, code_digest, digest
+from earmark.training import stages
 from earmark.training.batches import Batch
 from earmark.training.loop import Arrays, loss_extras
-from earmark.training.stages import chosen_outputs
 
 
 @cache
@@ -39,14 +41,6 @@ def device() -> torch.device:
     return torch.device("cpu")
 
 
-def placed(module: nn.Module) -> nn.Module:
-    """On the device, with the memory layout that its convolutions are fastest in."""
-    for layer in module.to(device()).modules():
-        if isinstance(layer, nn.Conv2d):
-            layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
-    return module
-
-
 def _on_device(values: Any) -> Any:
     """An array or a tuple of arrays as tensors: float32, except for class numbers."""
     if isinstance(values, tuple | list):
@@ -55,20 +49,25 @@ def _on_device(values: Any) -> Any:
     return tensor if tensor.dtype == torch.int64 and tensor.ndim == 1 else tensor.float()
 
 
-def output_width(module: nn.Module, windows: Windows) -> int:
-    """The length of the vector that a trunk makes of a window."""
-    shape = TorchStage(module)(np.zeros((2, windows.shortest or windows.length), np.float32)).shape
-    if len(shape) != 2:
-        raise EarmarkError(f"The trunk gives the shape {shape}, and not (windows, width).")
-    return shape[1]
+def output_width(module: nn.Module, windows: Any) -> int:
+    return TorchStage(module)(np.zeros((2, windows.shortest or windows.length), "f")).shape[1]
 
 
 class TorchLearner:
-    """`loss(outputs, targets)` gives each example's loss, or their mean.
+    """A PyTorch network with its loss and optimiser, for `run.fit` to train.
 
-    If it has the parameters `verified` or `done`, it gets the batch's flags and the share of the
-    training that is over. The schedule sets the learning rate of the optimiser's first group, and
-    other groups keep their ratio to it. `precision` "auto" is bfloat16 where that is native.
+    Args:
+        model: Any module. It is moved to the GPU if there is one.
+        loss: `loss(outputs, targets)` returns the mean loss, or one for each example. `outputs` is
+            a tuple if the network returns one. A loss with a parameter named `verified` gets the
+            (batch,) flags of verified labels, and one named `done` gets the progress, 0 to 1.
+        optimiser: The schedule sets the learning rate of its first parameter group. Other groups
+            keep their ratio to that one.
+        precision: "float32", "bfloat16", or "auto" for bfloat16 where the hardware has it.
+
+    Example:
+        optimiser = torch.optim.AdamW(network.parameters())
+        learner = em.TorchLearner(network, nn.CrossEntropyLoss(), optimiser)
     """
 
     def __init__(
@@ -78,11 +77,14 @@ class TorchLearner:
         optimiser: torch.optim.Optimizer,
         precision: str = "auto",
     ) -> None:
-        self.model, self.optimiser = placed(model), optimiser
+        self.model, self.parts, self.optimiser = model.to(device()), [model], optimiser
+        for layer in model.modules():
+            if isinstance(layer, nn.Conv2d):  # the layout in which convolutions are fastest
+                layer.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.loss = loss.to(device()) if isinstance(loss, nn.Module) else loss
-        self.weights = [weight for group in optimiser.param_groups for weight in group["params"]]
+        optimised = {id(weight) for group in optimiser.param_groups for weight in group["params"]}
         self.variables = [*model.parameters(), *model.buffers()]
-        if not set(map(id, self.weights)) & set(map(id, self.variables)):
+        if optimised.isdisjoint(map(id, self.variables)):
             raise EarmarkError("The optimiser was made for another network. Make it again.")
         for group in optimiser.param_groups:
             group.setdefault("ratio", group["lr"] / optimiser.param_groups[0]["lr"])
@@ -92,9 +94,8 @@ class TorchLearner:
 
     def step(self, batch: Batch, rate: float, done: float) -> tuple[float, np.ndarray]:
         inputs, targets = _on_device(batch.inputs), _on_device(batch.targets)
-        extras = loss_extras(
-            self.loss, verified=torch.as_tensor(batch.verified).to(device()), done=done
-        )
+        verified = torch.as_tensor(batch.verified).to(device())
+        extras = loss_extras(self.loss, verified=verified, done=done)
         for group in self.optimiser.param_groups:
             group["lr"] = rate * group["ratio"]
         # An interrupt can leave autocast's cache of weights in place, to go stale.
@@ -109,10 +110,9 @@ class TorchLearner:
 
     def state(self) -> tuple[Arrays, Arrays]:
         """The optimiser's state, whatever it holds, is serialised with the generators' states."""
-        generators = [
-            torch.get_rng_state(),
-            *([torch.cuda.get_rng_state()] if device().type == "cuda" else []),
-        ]
+        generators = [torch.get_rng_state()]
+        if device().type == "cuda":
+            generators.append(torch.cuda.get_rng_state())
         torch.save((self.optimiser.state_dict(), generators), data := io.BytesIO())
         weights = [variable.detach().cpu().numpy().copy() for variable in self.variables]
         return weights, [np.frombuffer(data.getbuffer(), np.uint8)]
@@ -127,9 +127,8 @@ class TorchLearner:
             if device().type == "cuda" and generators[1:]:
                 torch.cuda.set_rng_state(generators[1])
 
-    def reset_optimiser(self) -> None:
-        start = vars(self.optimiser).setdefault("earmark_start", self.state()[1])
-        self.restore(self.state()[0], start)
+    def seed(self, seed: int) -> None:
+        torch.manual_seed(seed)
 
 
 class _Chosen(nn.Module):
@@ -140,11 +139,40 @@ class _Chosen(nn.Module):
         self.inner, self.count, self.framewise = inner, count, framewise
 
     def forward(self, x: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        return chosen_outputs(self.inner(x), framewise=self.framewise)[: self.count]
+        return stages.chosen_outputs(self.inner(x), framewise=self.framewise)[: self.count]
+
+
+class _Recorder(torch.overrides.TorchFunctionMode):
+    """Lists the torch calls that are made, and their arguments. `known` tensors appear by name."""
+
+    def __init__(self, known: dict[str, torch.Tensor]) -> None:
+        super().__init__()
+        self.calls: list[Any] = []
+        self.names = WeakTensorKeyDictionary()
+        for name, tensor in known.items():
+            self.names[tensor] = f"{name} {tensor.shape} {tensor.dtype}"
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        name = torch.overrides.resolve_name(func) or func.__qualname__
+        self.calls.append(self.describe([name, *args, *(kwargs or {}).items()]))
+        result = func(*args, **(kwargs or {}))
+        for number, value in enumerate(result if isinstance(result, tuple | list) else [result]):
+            if isinstance(value, torch.Tensor):
+                self.names[value] = f"result {len(self.calls)} {number}"
+        return result
+
+    def describe(self, value: Any) -> Any:
+        if isinstance(value, tuple | list):
+            return [self.describe(item) for item in value]
+        if isinstance(value, torch.Tensor):
+            return self.names.get(value) or self.describe(value.numpy(force=True))
+        if isinstance(value, np.ndarray):
+            return f"{value.shape} {value.dtype} {xxh3_64_hexdigest(value.tobytes())}"
+        return repr(value)
 
 
 class TorchStage:
-    """A module as a stage of a `Model`. With `names`, it gives a tuple of those outputs."""
+    """A module as a stage of a `Model`. With several `names`, it returns a tuple of that many."""
 
     def __init__(
         self, module: nn.Module, names: Sequence[str] = ("y",), framewise: bool = False
@@ -152,52 +180,81 @@ class TorchStage:
         self.module, self.names = _Chosen(module, len(names), framewise), list(names)
         self.variables = [weight for weight in module.parameters() if weight.requires_grad]
 
+    @contextmanager
+    def _evaluating(self) -> Iterator[nn.Module]:
+        """Each layer gets its mode back, since this may be called inside a training loop."""
+        modes = [(layer, layer.training) for layer in self.module.modules()]
+        try:
+            with torch.no_grad():
+                yield self.module.to(device()).eval()
+        finally:
+            for layer, mode in modes:
+                layer.training = mode
+
+    def _weights(self) -> dict[str, torch.Tensor]:
+        kinds = (self.module.named_parameters, self.module.named_buffers)
+        return {name: x for named in kinds for name, x in named(remove_duplicate=False)}
+
     def outputs(self, inputs: np.ndarray) -> dict[str, np.ndarray]:
-        module = self.module.to(device()).eval()
-        with torch.no_grad():
-            results = module(torch.as_tensor(inputs).to(device()).float())
+        with self._evaluating() as module:
+            results = module(_on_device(inputs))
         return {name: x.float().cpu().numpy() for name, x in zip(self.names, results, strict=True)}
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         return self.outputs(inputs)[self.names[0]]
 
+    def architecture(self, examples: list[np.ndarray]) -> str:
+        """A fingerprint of all that the module computes, but not of its weights' values."""
+        with self._evaluating() as module:
+            given = {f"input {n}": _on_device(x) for n, x in enumerate(examples)}
+            with _Recorder(self._weights() | given) as recorder:
+                results = [module(x) for x in given.values()]
+        code = [torch.__version__, code_digest(__file__), stages.OPSET]
+        return digest(recorder.calls, recorder.describe(results), self.names, code)
+
     def to_onnx(self, examples: list[np.ndarray], opset: int) -> onnx.ModelProto:
-        """Tracing takes a tenth of the time. torch.export is for what tracing gets wrong."""
-        module = (
-            self.module if device().type == "cpu" else copy.deepcopy(self.module).cpu()
-        ).eval()
-        sizes = enumerate(zip(*(example.shape for example in examples), strict=True))
-        axes = {axis: f"axis{axis}" for axis, size in sizes if len(set(size)) > 1}
-        given = (torch.as_tensor(examples[0]).float(),)
-        named: dict[str, Any] = {
-            "input_names": ["x"],
-            "output_names": self.names,
-            "opset_version": opset,
-        }
-        for noisy in ("torch.onnx", "torch.export", "onnxscript", "onnx_ir"):
-            logging.getLogger(noisy).setLevel(logging.CRITICAL)
-        chatter = io.StringIO()
-        with (
-            warnings.catch_warnings(action="ignore"),
-            redirect_stdout(chatter),
-            redirect_stderr(chatter),
-            torch.no_grad(),
-        ):
-            with suppress(Exception):
-                data: Any = io.BytesIO()
-                torch.onnx.export(
-                    module, given, data, dynamo=False, dynamic_axes={"x": axes}, **named
-                )
-                traced = Graph(data.getvalue())({"x": examples[-1].astype(np.float32)})
-                own = self(examples[-1])
-                if np.abs(traced[self.names[0]] - own).max() <= 0.01 * np.abs(own).max():
-                    return onnx.load_from_string(data.getvalue())
-            shapes = [dict.fromkeys(axes, torch.export.Dim.DYNAMIC)]
+        """Exporting takes seconds, so folds share one graph and each puts in its own weights."""
+        path = cache_path("fetched", f"architecture-{self.architecture(examples)}.onnx")
+        graph, weights = onnx.ModelProto(), self._weights()
+        with suppress(OSError, DecodeError):
+            graph.ParseFromString(path.read_bytes())
+        if not graph.opset_import:  # the last field of a whole file
+            graph = self._export(examples, opset)
+            for tensor in graph.graph.initializer:
+                if tensor.name in weights:
+                    tensor.ClearField("raw_data")
+            stages.save_graph(graph, path)
+        for tensor in graph.graph.initializer:
+            if tensor.name in weights:
+                tensor.raw_data = weights[tensor.name].numpy(force=True).tobytes()
+        return graph
+
+    def _export(self, examples: list[np.ndarray], opset: int) -> onnx.ModelProto:
+        sizes = enumerate(stages.common_shape(examples))
+        with self._evaluating() as module, _silence():
             program = torch.onnx.export(
-                module, given, dynamic_shapes=shapes, verbose=False, **named
+                module if device().type == "cpu" else copy.deepcopy(module).cpu(),
+                (torch.as_tensor(examples[0]).float(),),
+                dynamic_shapes=[{n: torch.export.Dim.DYNAMIC for n, size in sizes if not size}],
+                output_names=self.names,
+                opset_version=opset,
+                optimize=False,  # it would fold the weights together; ONNX Runtime optimises anyway
             )
         assert program is not None
+        for node in program.model.graph.all_nodes():
+            node.metadata_props.clear()  # stack traces, with the paths of this machine
         return program.model_proto
 
     def save_weights(self, folder: Path) -> None:
         save_weights(self.module.inner, folder)
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    sink, before = io.StringIO(), logging.root.manager.disable
+    logging.disable()
+    try:
+        with warnings.catch_warnings(action="ignore"), redirect_stdout(sink), redirect_stderr(sink):
+            yield
+    finally:
+        logging.disable(before)
