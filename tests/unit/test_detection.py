@@ -116,6 +116,12 @@ def test_sounds_keep_their_times_beside_silence_and_across_pieces(model, parts, 
     assert (events["end"] - events["start"]).between(0.04, 0.08).all()
 
 
+def test_a_long_sound_in_silence_does_not_hide_brief_ones(model):
+    parts = [zeros(1), beep(), zeros(0.95), beep(), zeros(0.95), tone(500, 2, RATE), zeros(1)]
+    starts = model.events(np.concatenate(parts), RATE)["start"]
+    assert starts[:2].tolist() == pytest.approx([1, 2], abs=0.02)
+
+
 @pytest.mark.parametrize("seed", range(5))
 def test_runs_agree_with_a_regular_expression(seed):
     random, gap = np.random.default_rng(seed), seed % 3

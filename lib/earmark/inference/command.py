@@ -52,7 +52,7 @@ def over_time(
     if not timelines:
         raise EarmarkError("No recording could be scored.")
     if given.csv:
-        rows = [["fname", "start", "end", "label", *ensemble.classes]]
+        rows: list[list[Any]] = [["fname", "start", "end", "label", *ensemble.classes]]
         for name, own in timelines.items():
             windows = zip(own.spans, own.labels, own.scores, strict=True)
             rows += [[name, *span, label, *scores] for span, label, scores in windows]

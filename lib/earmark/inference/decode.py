@@ -114,7 +114,7 @@ def _packets(
     """Each packet with its frames, or with None if it is damaged."""
     largest = LARGEST_MP3_FRAME if container.format.name == "mp3" else math.inf
     # A demuxer gives up after searching some kilobytes for a packet, and goes on if asked again.
-    for _ in range(max(container.size, 0) // 2**12 + 1):
+    for _ in range(max(container.size or 0, 0) // 2**12 + 1):
         try:
             for packet in container.demux(container.streams.audio[0]):
                 try:
@@ -205,8 +205,8 @@ def _skipped_seconds(path: Path) -> dict[int, float]:
             return {}
         missing = (end - start - good_bytes) * good_count / good_bytes
         if _states_length(container) and av.CodecContext.create("mp3", "r").parse(bytes(last)):
-            stream = container.streams.audio[0]
-            counted = math.ceil((stream.start_time + stream.duration) / last.duration) - good_count
+            stated = ((container.start_time or 0) + (container.duration or 0)) / av.time_base
+            counted = math.ceil(stated / _duration(last)) - good_count
             if counted > missing / 2 and end == path.stat().st_size:
                 missing = counted
     seconds = max(round(missing) - len(bad), 0) * _duration(last)

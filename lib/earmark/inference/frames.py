@@ -52,15 +52,13 @@ def _piece_logits(
 ) -> np.ndarray:
     """The logits at these times, with no events in digital silence or because of it.
 
-    If the silences are dropouts, each sound between them is scored as a recording of its own. If
-    the sounds are brief ones with silence around them, as in synthetic audio, they are scored so.
+    If the silences are dropouts, each sound between them is scored as a recording of its own.
+    Isolated sounds are scored along with the silence around them.
     """
     rate = max(samples)
     seconds, sounds = len(samples[rate]) / rate, _sounds(samples[rate], rate)
     logits = np.full((len(times), len(ensemble.classes)), SILENT_LOGIT, np.float32)
-    total = sum(end - start for start, end in sounds)
-    brief = sum(b - a for a, b in sounds if b - a < window and a > 0 and b < seconds)
-    if total / 2 < brief and total < MOSTLY_SOUND * seconds:
+    if _are_isolated(sounds, seconds, window):
         near = np.any([(times > a - window / 4) & (times < b + window / 4) for a, b in sounds], 0)
         logits[near] = _logits_at(ensemble, samples, times[near])
         return logits
@@ -74,6 +72,14 @@ def _piece_logits(
                 own[r] = np.pad(x, (0, max(round(window * r) - len(x), 0)), "reflect")
             logits[inside] = _logits_at(ensemble, own, times[inside] - start)
     return logits
+
+
+def _are_isolated(sounds: list[tuple[float, float]], seconds: float, window: float) -> bool:
+    """Whether silence is the background, as in synthetic audio, where most sounds are brief."""
+    brief = [b - a for a, b in sounds if b - a < window and a > 0 and b < seconds]
+    total = sum(end - start for start, end in sounds)
+    is_majority = len(brief) > len(sounds) / 2 or sum(brief) > total / 2
+    return is_majority and total < MOSTLY_SOUND * seconds
 
 
 def _sounds(samples: np.ndarray, rate: int) -> list[tuple[float, float]]:
