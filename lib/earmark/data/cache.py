@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from earmark.system.files import atomic_write, cache_folder
+from earmark.system.files import atomic_write, cache_folder, record_in_cache
 
 HEADER = struct.Struct("<I4sQQd")  # CRC-32 of all that follows; dtype; rows; columns; scale
 
@@ -35,19 +35,19 @@ def save(path: Path, entry: Entry) -> None:
 
 
 def save_parts(path: Path, parts: Iterable[np.ndarray], rows: int, scale: float = 1.0) -> None:
-    """An entry of `rows` rows that is never all in memory."""
+    """Write an entry of `rows` rows in parts, so that it need not all be in memory."""
     with atomic_write(path) as scratch, scratch.open("wb") as file:
         for values in map(np.ascontiguousarray, parts):
             if not file.tell():
                 columns = values.shape[1] if values.ndim == 2 else 0
-                file.write(
-                    header := HEADER.pack(0, values.dtype.str.encode(), rows, columns, scale)
-                )
+                header = HEADER.pack(0, values.dtype.str.encode(), rows, columns, scale)
+                file.write(header)
                 crc = zlib.crc32(header[4:])
             crc = zlib.crc32(values.data, crc)
             file.write(values.data)
         file.seek(0)
         file.write(struct.pack("<I", crc))
+    record_in_cache(path)
 
 
 def load(path: Path) -> Entry | None:
@@ -69,8 +69,6 @@ def load(path: Path) -> Entry | None:
 def fetch(kind: str, audio_id: str, make: Callable[[], Entry]) -> Entry:
     """The cached entry, built by `make` if need be."""
     path = entry_path(kind, audio_id)
-    entry = load(path)
-    if entry is None:
-        entry = make()
-        save(path, entry)
+    if (entry := load(path)) is None:
+        save(path, entry := make())
     return entry

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from earmark.data import labels, spectra
+from earmark.data import labels
 from earmark.data import summary as describe
 from earmark.data.clips import Clips
 from earmark.data.out_folder import keep_edits
@@ -52,15 +52,6 @@ LATER_COLUMNS = {"group": ""} | PLAIN_CLIP  # an earlier clip table may end befo
 EVENT_COLUMNS = {"fname": str, "start": float, "end": float, "label": str, "present": int}
 PRESENT, ABSENT, UNKNOWN = 1, 0, -1  # an event's `present`
 ANNOTATIONS = "annotations.csv"
-
-
-def is_clip_table(path: Path) -> bool:
-    """Whether the file has just the header that `write_clips` gives, or gave in format 1."""
-    if not path.is_file():
-        return False
-    with path.open("rb") as file:
-        header = file.readline(1000).decode("latin-1").removesuffix("\n").split(",")
-    return header == list(COLUMNS)[: max(len(header), len(COLUMNS) - len(LATER_COLUMNS))]
 
 
 def _as_csv(table: pd.DataFrame) -> bytes:
@@ -126,7 +117,7 @@ class Dataset:
     summary, cautions, remarks = describe.summary, describe.cautions, describe.remarks
     formats, problem_files = describe.formats, describe.problem_files
     duplicates, examples = describe.duplicates, describe.examples
-    class_spectra = spectra.class_spectra
+    class_spectra = describe.class_spectra
 
     def __post_init__(self) -> None:
         if lacking := {k: v for k, v in LATER_COLUMNS.items() if k not in self.clips}:
@@ -146,7 +137,7 @@ class Dataset:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Of all that shapes training and its prediction tables. Test labels are no part of it."""
+        """A digest of everything that affects training. Test labels are not part of it."""
         shaping = ["fname", "label", "fold", "verified", "source", "correction", "excluded"]
         train = self.train[[*shaping, "audio_id"]].to_csv(index=False)
         test = self.test[["fname", "audio_id"]].to_csv(index=False)
@@ -162,12 +153,11 @@ class Dataset:
 
     @cached_property
     def learnable(self) -> pd.Index:
-        """The clips that can be scored: their fold's model trains on their class.
+        """The clips that can be scored, because their fold's model is trained on their class.
 
-        One with several labels, or with events, is scored even so, on the other classes.
+        A clip with several labels, or with events, is always scored, on the classes that can be.
         """
-        taught = ~self._untaught.any(axis=1) | (self.train["annotated"] == "events")
-        taught |= self.multilabel
+        taught = ~self._untaught.any(axis=1) | self.multilabel
         return self.train.index[taught & (self.train["scored"] == 1)]
 
     @cached_property
@@ -180,9 +170,9 @@ class Dataset:
     @cached_property
     def _untaught(self) -> np.ndarray:
         """(clips, classes): the labels that occur only in the groups of the clip's own fold."""
-        result, sources = self.targets(self.train["label"]) > 0, self.train["source"]
+        result, groups = self.targets(self.train["label"]) > 0, self.train["source"]
         held_out = [(self.train["fold"] == fold).to_numpy(bool) for fold in self.folds]
-        taught = [result[~sources.isin(sources[rows]).to_numpy()].any(axis=0) for rows in held_out]
+        taught = [result[~groups.isin(groups[rows]).to_numpy()].any(axis=0) for rows in held_out]
         for rows, classes in zip(held_out, taught, strict=True):
             result[rows] &= ~classes
         return result
@@ -242,6 +232,7 @@ class Dataset:
 
     @classmethod
     def load(cls, out: Path) -> Dataset:
+        """Read an experiment of this or an earlier format."""
         facts = read_json(out / EXPERIMENT_MARKER)
         if not facts:
             why = f"it has no {EXPERIMENT_MARKER}" if out.exists() else "there is no such folder"

@@ -16,11 +16,12 @@ from earmark.inference.waves import Wave
 from earmark.system.files import cache_folder, code_digest
 
 DECODER = code_digest(__file__, str(decode.__file__), str(waves.__file__))
+SAMPLE_BYTES = 4  # float32
 MOST_BYTES_HELD = 2**27  # of samples at one rate; a longer recording goes through a file
 
 
 class ClipChangedError(EarmarkError):
-    """A clip is neither in the cache nor as it was."""
+    """A clip is not in the cache, and its file has changed or moved."""
 
 
 def wave_kind(rate: int, level: str) -> str:
@@ -30,7 +31,7 @@ def wave_kind(rate: int, level: str) -> str:
 def decode_clip(
     path: Path, rates: Sequence[int], level: str, bounded: bool = True
 ) -> dict[str, Any]:
-    """Cache the clip at every rate, and give facts about it; none if it has no samples.
+    """Cache the clip at every rate, and return facts about it, or none if it has no samples.
 
     Equal samples have an equal `audio_id`. `bounded` refuses what is too long to be a clip.
     """
@@ -66,15 +67,15 @@ def decode_clip(
         audio_id = fingerprint.hexdigest()[:24]
         for rate, spool in spools.items():
             _save(spool, cache.entry_path(wave_kind(rate, level), audio_id), rate, level)
-    problem = "silent" * silent or f"damaged: {', and '.join(sorted(damage))}" * bool(damage)
-    seconds = round(count / facts["rate"], 4)
-    return {"audio_id": audio_id, "seconds": seconds} | facts | {"problem": problem}
+    problem = f"damaged: {', and '.join(sorted(damage))}" if damage else ""
+    facts |= {"audio_id": audio_id, "seconds": round(count / facts["rate"], 4)}
+    return facts | {"problem": "silent" if silent else problem}
 
 
 def _save(spool: IO[bytes], place: Path, rate: int, level: str) -> None:
-    """A long recording is scaled to its very peak, as it is never searched whole for clicks."""
+    """Move samples into the cache. A long recording is scaled to its peak, clicks included."""
 
-    def parts(size: int = 4 * decode.BLOCK_SAMPLES) -> Iterator[np.ndarray]:
+    def parts(size: int = SAMPLE_BYTES * decode.BLOCK_SAMPLES) -> Iterator[np.ndarray]:
         spool.seek(0)
         return (np.frombuffer(data, np.float32) for data in iter(lambda: spool.read(size), b""))
 
@@ -84,9 +85,8 @@ def _save(spool: IO[bytes], place: Path, rate: int, level: str) -> None:
         return
     peak = max(1e-20, *(float(np.abs(part).max()) for part in parts()))
     codes = (np.rint(part * (waves.FULL_SCALE / peak)).astype(np.int16) for part in parts())
-    cache.save_parts(
-        place, codes, size // 4, (peak if level == "recorded" else 1) / waves.FULL_SCALE
-    )
+    scale = (peak if level == "recorded" else 1) / waves.FULL_SCALE
+    cache.save_parts(place, codes, size // SAMPLE_BYTES, scale)
 
 
 def cached_wave(path: Path, audio_id: str, rate: int, level: str) -> Wave:

@@ -40,8 +40,9 @@ def assign_folds(
 ) -> np.ndarray:
     """A fold from 1 to `folds` for each clip.
 
-    scikit-learn's splitters take one stratum per clip, and one stratum as large as `folds`. They
-    can't keep a class even when groups are mixed in verification, nor take several labels.
+    `targets` is (clips, classes). scikit-learn's splitters are used where they can be: they need
+    one label per clip and a stratum of at least `folds` clips, and they don't keep classes even
+    where groups mix verified and unverified clips. Otherwise the groups are placed greedily.
     """
     numbers = np.unique(np.asarray(list(groups)), return_inverse=True)[1]
     strata, count = 2 * targets.argmax(axis=1) + verified, numbers.max(initial=0) + 1
@@ -55,9 +56,8 @@ def assign_folds(
         return _greedy_folds(targets, verified, numbers, folds, seed)
     from sklearn.model_selection import StratifiedGroupKFold, StratifiedKFold  # slow to import
 
-    splitter = (StratifiedGroupKFold if grouped else StratifiedKFold)(
-        folds, shuffle=True, random_state=seed
-    )
+    kind = StratifiedGroupKFold if grouped else StratifiedKFold
+    splitter = kind(folds, shuffle=True, random_state=seed)
     order = np.argsort(strata, kind="stable")  # a class's two strata are then spread as one
     result = np.zeros(len(strata), int)
     with warnings.catch_warnings():
@@ -71,7 +71,7 @@ def assign_folds(
 def balanced_folds(
     amounts: np.ndarray, first: np.ndarray, groups: Iterable[object], folds: int
 ) -> np.ndarray:
-    """A fold for each recording, such that each has a like share of each column of `amounts`.
+    """A fold for each recording, such that each has a similar share of each column of `amounts`.
 
     Groups with a recording in `first` are placed before the rest, so every fold gets one.
     """

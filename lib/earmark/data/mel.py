@@ -22,9 +22,7 @@ def fourier_kernel(window: np.ndarray, n_fft: int) -> np.ndarray:
 
 def triangles(bins: np.ndarray, edges: np.ndarray) -> np.ndarray:
     """(bins, bands): each band rises from one edge to 1 at the next, and falls to the third."""
-    return np.stack(
-        [np.interp(bins, edges[n : n + 3], [0, 1, 0]) for n in range(len(edges) - 2)], 1
-    )
+    return np.stack([np.interp(bins, own, [0, 1, 0]) for own in sliding_window_view(edges, 3)], 1)
 
 
 @dataclass(frozen=True)
@@ -41,10 +39,8 @@ class Mel:
     @property
     def edges(self) -> np.ndarray:
         """Even steps on Slaney's scale, which is linear up to 1 kHz and logarithmic above."""
-        ends, step = (
-            np.array([self.low, self.high or self.sample_rate / 2]) / 1000,
-            np.log(6.4) / 1.8,
-        )
+        ends = np.array([self.low, self.high or self.sample_rate / 2]) / 1000
+        step = np.log(6.4) / 1.8
         first, last = np.minimum(ends, 1) + np.log(np.maximum(ends, 1)) / step
         mels = np.linspace(first, last, self.bands + 2)
         return 1000 * np.where(mels < 1, mels, np.exp(step * (mels - 1)))
@@ -54,9 +50,11 @@ class Mel:
         return self.edges[1:-1]
 
     @property
+    @cache  # noqa: B019 - there are few different settings
     def bank(self) -> np.ndarray:
         """(bins, bands), each band of unit area."""
-        return _bank(self)
+        bins, edges = np.fft.rfftfreq(self.n_fft, 1 / self.sample_rate), self.edges
+        return (triangles(bins, edges) * 2 / (edges[2:] - edges[:-2])).astype(np.float32)
 
     def of(self, samples: np.ndarray) -> np.ndarray:
         """(frames, bands) magnitudes, with the end padded as by kapre's `pad_end`."""
@@ -66,9 +64,3 @@ class Mel:
         frames = sliding_window_view(np.pad(samples, (0, self.n_fft)), self.n_fft)[:: self.hop]
         parts = np.array_split(frames[:count], count // FRAMES_AT_ONCE + 1)
         return np.vstack([np.abs(rfft(part * window)) @ self.bank for part in parts])
-
-
-@cache
-def _bank(mel: Mel) -> np.ndarray:
-    bins, edges = np.fft.rfftfreq(mel.n_fft, 1 / mel.sample_rate), mel.edges
-    return (triangles(bins, edges) * 2 / (edges[2:] - edges[:-2])).astype(np.float32)

@@ -14,6 +14,7 @@ from earmark.system.processes import spread
 
 Facts = dict[str, Any]
 Progress = Callable[[int, int], None]
+SAMPLED_FILES = 40  # to estimate the cache's size from
 NOTHING: Facts = {"audio_id": "", "seconds": 0.0, "rate": 0, "channels": 0, "codec": ""}
 
 
@@ -28,11 +29,10 @@ def scan_audio(
 ) -> list[Facts]:
     """Facts for each path, decoding only files that are new, changed, or lack a rate's cache.
 
-    `problem` is "" for a sound file, and otherwise "silent", "damaged: why", "empty" or
+    `problem` is "" for a good file, and otherwise "silent", "damaged: why", "empty" or
     "unreadable: why". `bounded` refuses a file that is too long to be a clip.
     """
-    name = digest(str(root.resolve()), DECODER, level)
-    index_path = cache_path("surveys", f"{name}.json")
+    index_path = cache_path("surveys", f"{digest(str(root.resolve()), DECODER, level)}.json")
     index = read_json(index_path)
     stamps = {path: file_stamp(root / path) for path in paths}
     wanted: dict[str, list[int]] = {}
@@ -41,15 +41,12 @@ def scan_audio(
             index.pop(path, None)
             wanted[path] = list(rates)
         elif audio_id := index[path]["audio_id"]:
-            lacking = [
-                rate for rate in rates if not entry_path(wave_kind(rate, level), audio_id).exists()
-            ]
-            wanted |= {path: lacking} if lacking else {}
+            entries = {rate: entry_path(wave_kind(rate, level), audio_id) for rate in rates}
+            if lacking := [rate for rate in rates if not entries[rate].exists()]:
+                wanted[path] = lacking
     if wanted:
         _require_space(root, wanted, {path: stamps[path][0] for path in wanted})
-        results = spread(
-            _inspect, [(root / path, lacking, level, bounded) for path, lacking in wanted.items()]
-        )
+        results = spread(_inspect, [(root / p, own, level, bounded) for p, own in wanted.items()])
         try:
             for done, (path, facts) in enumerate(zip(wanted, results, strict=True), 1):
                 index[path] = facts | {"stamp": stamps[path]}
@@ -78,12 +75,9 @@ def _inspect(path: Path, rates: Sequence[int], level: str, bounded: bool) -> Fac
 def _require_space(root: Path, wanted: dict[str, list[int]], sizes: dict[str, int]) -> None:
     """Estimate the cache from the headers of a few files, and stop now if it won't fit."""
     paths = [path for path, rates in wanted.items() if rates]
-    if not paths:
-        return
-    sample = paths[:: max(len(paths) // 40, 1)]
-    seconds_per_byte = sum(stated_seconds(root / p) for p in sample) / (
-        sum(sizes[path] for path in sample) + 1
-    )
+    sample = paths[:: max(len(paths) // SAMPLED_FILES, 1)]
+    seconds = sum(stated_seconds(root / path) for path in sample)
+    seconds_per_byte = seconds / (sum(sizes[path] for path in sample) + 1)
     needed = sum(2 * sum(wanted[path]) * sizes[path] * seconds_per_byte for path in paths)
     cache_folder().mkdir(parents=True, exist_ok=True)
     free = shutil.disk_usage(cache_folder()).free

@@ -32,9 +32,8 @@ def recording(sound: synth.Sound, others: list[synth.Sound], random: synth.Rando
     t = np.arange(int(synth.RATE * np.exp(random.uniform(np.log(0.5), np.log(2.9))))) / synth.RATE
     voice = sound(t, random)
     mix = voice / voice.std()
-    mix += synth.noise(t, random, random.uniform(200, 4000), 3) * 10 ** (
-        -random.uniform(-5, 15) / 20
-    )
+    background = synth.noise(t, random, random.uniform(200, 4000), 3)
+    mix += background * 10 ** (-random.uniform(-5, 15) / 20)
     if random.random() < 0.7:
         other = others[random.integers(len(others))](t, random)
         mix += other / other.std() * 10 ** (-random.uniform(2, 12) / 20)
@@ -57,7 +56,8 @@ def write(folder: Path, *, source: bool = False) -> None:
     for name, kind in clips("audio_train", TRAIN_PER_CLASS):
         verified = source or random.random() >= UNVERIFIED
         wrong = not verified and random.random() < WRONG_AMONG_UNVERIFIED
-        train.append((name, classes[(kind + wrong * random.integers(1, 8)) % 8], int(verified)))
+        other = (kind + random.integers(1, 8)) % 8
+        train.append((name, classes[other if wrong else kind], int(verified)))
     write_table(folder / "train.csv", ["fname", "label", "manually_verified"], train)
     if source:
         return
@@ -84,9 +84,7 @@ def soundscape(random: synth.Random) -> tuple[np.ndarray, list[tuple[float, floa
             start = round(turn * slot + random.uniform(0.3, slot - length - 0.3), 3)
             age, first = t[: int(length * synth.RATE)], int(start * synth.RATE)
             voice = sound(age, random) * np.minimum(np.minimum(age, length - age) / 0.01, 1)
-            mix[first : first + len(age)] += (
-                voice / voice.std() * 10 ** (random.uniform(-6, 6) / 20)
-            )
+            mix[first:][: len(age)] += voice / voice.std() * 10 ** (random.uniform(-6, 6) / 20)
             events.append((start, start + length, label))
     mix = soxr.resample(mix, synth.RATE, EVENT_RATE)
     return mix / np.abs(mix).max() * random.uniform(0.3, 0.9), sorted(events)

@@ -1,9 +1,9 @@
 """Data sets that `--data` knows by name: generated, or downloaded once from their publisher."""
 
-import hashlib
 import shutil
 from collections.abc import Callable
 from functools import partial
+from hashlib import md5
 from pathlib import Path
 
 from filelock import FileLock
@@ -11,7 +11,7 @@ from filelock import FileLock
 from earmark.errors import EarmarkError, format_list
 from earmark.readers import demo, synth
 from earmark.system.downloads import download, unpack
-from earmark.system.files import cache_folder, code_digest
+from earmark.system.files import cache_folder, code_digest, record_in_cache
 
 ZENODO = "https://zenodo.org/records/2552860/files/{}?download=1"
 FSDKAGGLE2018 = {
@@ -35,9 +35,7 @@ def locate(data: str) -> tuple[Path, str | None]:
     if path.exists():
         return path.absolute(), None
     if data not in NAMES:
-        raise EarmarkError(
-            f"{data} is not a folder, nor one of the data sets {format_list(NAMES)}."
-        )
+        raise EarmarkError(f"{data} is not a folder or one of the data sets {format_list(NAMES)}.")
     if data.startswith("demo"):
         code = code_digest(str(demo.__file__), str(synth.__file__))
         clips = partial(demo.write, source=data == "demo-source")
@@ -47,9 +45,8 @@ def locate(data: str) -> tuple[Path, str | None]:
             return _once(data, _fetch_fsdkaggle2018), None
         return _once("esc50", _fetch_esc50), "esc10" if data == "esc10" else None
     except EarmarkError as error:
-        raise EarmarkError(
-            f"{error} You can also unpack it yourself and pass the folder."
-        ) from error
+        remedy = "You can also unpack it yourself and pass the folder."
+        raise EarmarkError(f"{error} {remedy}") from error
 
 
 def _once(name: str, fill: Callable[[Path], None]) -> Path:
@@ -63,6 +60,7 @@ def _once(name: str, fill: Callable[[Path], None]) -> Path:
             try:
                 fill(scratch)
                 scratch.rename(folder)
+                record_in_cache(folder)
             finally:
                 shutil.rmtree(scratch, ignore_errors=True)
     return folder
@@ -84,8 +82,6 @@ def _fetch_esc50(folder: Path) -> None:
     archive = download(ESC50, folder.with_name("ESC-50.zip"), None)
     unpack(archive, folder)
     archive.unlink()
-    tables = [
-        hashlib.md5(path.read_bytes()).hexdigest() for path in folder.glob("*/meta/esc50.csv")
-    ]
+    tables = [md5(path.read_bytes()).hexdigest() for path in folder.glob("*/meta/esc50.csv")]
     if tables != [ESC50_TABLE_MD5] or len(list(folder.glob("*/audio/*.wav"))) != ESC50_CLIPS:
         raise EarmarkError(f"The download of {ESC50} does not hold ESC-50's table and clips.")

@@ -11,9 +11,7 @@ Sound = Callable[[np.ndarray, Random], np.ndarray]
 
 def _tone(hertz: np.ndarray, *harmonics: float) -> np.ndarray:
     phase = (2 * np.pi * (np.cumsum(hertz) / RATE % 1)).astype(np.float32)
-    return np.sum(
-        [level * np.sin(n * phase) for n, level in enumerate(harmonics or [1], 1)], axis=0
-    )
+    return np.sum([level * np.sin(n * phase) for n, level in enumerate(harmonics or [1], 1)], 0)
 
 
 def _since(t: np.ndarray, random: Random, shortest: float, longest: float) -> np.ndarray:
@@ -21,21 +19,24 @@ def _since(t: np.ndarray, random: Random, shortest: float, longest: float) -> np
     return t % random.uniform(shortest, longest)
 
 
+def _beats(t: np.ndarray, random: Random, *periods: float, decay: float) -> np.ndarray:
+    """The envelope of a steady pulse whose beats die away."""
+    return np.exp(-decay * _since(t, random, *periods))
+
+
 def noise(t: np.ndarray, random: Random, centre: float, octaves: float) -> np.ndarray:
     """Noise in a band that is `octaves` wide around `centre` hertz, with unit power."""
     size = 1 << len(t).bit_length()
     distance = np.log2(np.fft.rfftfreq(size, 1 / RATE).clip(1) / centre) / octaves
-    band = np.fft.irfft(np.fft.rfft(random.standard_normal(size)) * np.exp(-(distance**2)))[
-        : len(t)
-    ]
+    spectrum = np.fft.rfft(random.standard_normal(size)) * np.exp(-(distance**2))
+    band = np.fft.irfft(spectrum)[: len(t)]
     return band / band.std()
 
 
 def bell(t: np.ndarray, random: Random) -> np.ndarray:
     pitch, age = random.uniform(500, 1300), _since(t, random, 0.6, 1.2)
-    return np.sum(
-        [np.sin(2 * np.pi * pitch * r * t) * np.exp(-age * (2 + r)) for r in (1, 2.76, 5.4)], axis=0
-    )
+    partials = [np.sin(2 * np.pi * pitch * r * t) * np.exp(-age * (2 + r)) for r in (1, 2.76, 5.4)]
+    return np.sum(partials, axis=0)
 
 
 def birdsong(t: np.ndarray, random: Random) -> np.ndarray:
@@ -52,15 +53,12 @@ def engine(t: np.ndarray, random: Random) -> np.ndarray:
 def guitar(t: np.ndarray, random: Random) -> np.ndarray:
     beat = random.uniform(0.3, 0.6)
     notes = random.uniform(160, 330) * 2 ** (random.choice([0, 3, 5, 7], 12) / 12)
-    return _tone(notes[(t / beat).astype(int) % 12], 1, 0.7, 0.5, 0.3, 0.2) * np.exp(
-        -6 * (t % beat)
-    )
+    melody = notes[(t / beat).astype(int) % 12]
+    return _tone(melody, 1, 0.7, 0.5, 0.3, 0.2) * np.exp(-6 * (t % beat))
 
 
 def knock(t: np.ndarray, random: Random) -> np.ndarray:
-    return noise(t, random, random.uniform(200, 600), 1) * np.exp(
-        -55 * _since(t, random, 0.15, 0.3)
-    )
+    return noise(t, random, random.uniform(200, 600), 1) * _beats(t, random, 0.15, 0.3, decay=55)
 
 
 def rain(t: np.ndarray, random: Random) -> np.ndarray:
@@ -88,9 +86,7 @@ def chirp(t: np.ndarray, random: Random) -> np.ndarray:
 
 
 def cymbal(t: np.ndarray, random: Random) -> np.ndarray:
-    return noise(t, random, random.uniform(4000, 7000), 1) * np.exp(
-        -9 * _since(t, random, 0.3, 0.7)
-    )
+    return noise(t, random, random.uniform(4000, 7000), 1) * _beats(t, random, 0.3, 0.7, decay=9)
 
 
 def drum(t: np.ndarray, random: Random) -> np.ndarray:
@@ -107,9 +103,7 @@ def organ(t: np.ndarray, random: Random) -> np.ndarray:
 
 
 def ticking(t: np.ndarray, random: Random) -> np.ndarray:
-    return noise(t, random, random.uniform(1500, 4000), 1) * np.exp(
-        -200 * _since(t, random, 0.1, 0.4)
-    )
+    return noise(t, random, random.uniform(1500, 4000), 1) * _beats(t, random, 0.1, 0.4, decay=200)
 
 
 def whistle(t: np.ndarray, random: Random) -> np.ndarray:
@@ -117,9 +111,8 @@ def whistle(t: np.ndarray, random: Random) -> np.ndarray:
 
 
 def wind(t: np.ndarray, random: Random) -> np.ndarray:
-    return noise(t, random, random.uniform(200, 900), 0.7) * (
-        1.2 + np.sin(random.uniform(2, 5) * t)
-    )
+    hiss = noise(t, random, random.uniform(200, 900), 0.7)
+    return hiss * (1.2 + np.sin(random.uniform(2, 5) * t))
 
 
 TARGET: list[Sound] = [bell, birdsong, engine, guitar, knock, rain, siren, telephone]
