@@ -12,7 +12,7 @@ from earmark.data import group_search, summary
 from earmark.data.dataset import Dataset
 from earmark.data.folds import assign_folds
 from earmark.errors import EarmarkError
-from earmark.evaluation.truth import Truth
+from earmark.evaluation.targets import target_of
 from earmark.readers.demo import write_wav
 from earmark.readers.reading import as_source
 
@@ -220,9 +220,9 @@ def test_a_clip_table_of_format_1_keeps_its_fingerprint(tmp_path):
 def test_a_rare_label_takes_no_other_label_out_of_the_score(tmp_path):
     rows = [(cell, n % 2) for n, cell in enumerate(["dog,owl", "dog", "cat", "cat,dog"])]
     dataset = read(labelled(tmp_path, "labels fold", rows))
-    truth = Truth.headline(dataset, dataset.train.index)
-    assert dataset.unscorable == ["owl"] and len(truth.names) == 4
-    assert dict(zip(truth.classes, truth.targets.sum(axis=0), strict=True)) == {
+    truth = target_of(dataset)
+    assert dataset.unscorable == ["owl"] and len(truth.rows) == 4
+    assert dict(zip(dataset.classes, truth.targets.sum(axis=0), strict=True)) == {
         "cat": 2,
         "dog": 3,
         "owl": 0,

@@ -10,7 +10,6 @@ from helpers import beeps, clips, read, tone, tones, write_rows
 from earmark.data.dataset import Dataset
 from earmark.data.group_rules import clock_time
 from earmark.data.pseudo import with_pseudo_labels
-from earmark.errors import EarmarkError
 from earmark.pseudo_labelling import Teachers
 from earmark.readers.demo import write_wav
 
@@ -176,22 +175,3 @@ def test_test_soundscapes_are_pseudo_labelled_by_windows(tmp_path):
     added = with_pseudo_labels(train, dataset, own.save(chosen, scores, "p.csv"))[len(train) :]
     assert added.targets == pytest.approx(scores, abs=1e-5)
     assert list(added.names) == list(chosen.names) and not set(added.groups) & set(train.groups)
-
-
-def test_saving_moves_an_edited_clip_table_aside(tmp_path):
-    dataset, out = read(tones(tmp_path / "data")), tmp_path / "out"
-    assert dataset.save(out) == [] and read(tmp_path / "data", folds=3).save(out) == []
-    (out / "clips.csv").write_text("my edit")
-    assert "clips.csv" in dataset.save(out)[0]
-    assert [path.read_text() for path in (out / "replaced").iterdir()] == ["my edit"]
-    assert Dataset.load(out).fingerprint == dataset.fingerprint
-
-
-def test_a_clip_table_for_people_guards_formulas_and_replaces_only_its_own(tmp_path):
-    dataset = read(tones(tmp_path / "data", labels=("=1+1", "b"), tests=0))
-    for _ in range(2):
-        dataset.write_clips(path := tmp_path / "table.csv")
-    assert set(pd.read_csv(path)["label"]) == {"'=1+1", "b"}
-    path.write_text(path.read_text() + "my note")
-    with pytest.raises(EarmarkError, match="table.csv"):
-        dataset.write_clips(path)

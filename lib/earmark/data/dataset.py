@@ -208,12 +208,12 @@ class Dataset:
             ends=rows["end"].to_numpy(float),
         )
 
-    def write_clips(self, path: Path) -> None:
-        """Write the clip table for a spreadsheet. Only a file that Earmark wrote is replaced."""
+    def write_clips(self, path: Path, kind: str = "") -> None:
+        """Write the clip table for a spreadsheet. It replaces only our output of this `kind`."""
         table = self.clips.copy()
         for name in table.select_dtypes("str"):
             table[name] = table[name].map(escape_formula)
-        written.write(path, _as_csv(table))
+        written.write(path, _as_csv(table), kind)
 
     def save(self, out: Path) -> list[str]:
         """Write the tables into `out`. Gives a sentence on each edited one that was moved aside."""
