@@ -17,10 +17,10 @@ from earmark.backbones.loading import open_trunk
 from earmark.backbones.onnx_file import floats
 from earmark.backbones.yamnet import Yamnet
 from earmark.errors import EarmarkError
-from earmark.inference import tagging
 from earmark.inference.cards import Card
 from earmark.inference.ensemble import Ensemble
 from earmark.readers.demo import write_wav
+from earmark.tagger import Tagger
 from earmark.training.pretrained import frozen_trunk
 
 pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")
@@ -198,14 +198,14 @@ def test_noise_makes_few_known_clips_unfamiliar_and_lets_no_others_in(real, tmp_
     data, weights = real("EARMARK_TEST_DATA"), str(real("EARMARK_TEST_WEIGHTS", "yamnet.pth"))
     own, _ = probe(tmp_path, data / "instruments", weights=weights, speeds=[1])
     run, random = own["run"], np.random.default_rng(1)
-    ensemble = Ensemble(Card.read(run.folder), threads=1)
+    model = Tagger(Ensemble(Card.read(run.folder), threads=1))
     clean = [wave.normalised() for wave in run.held_out.waves()]
     noisy = [(x + random.normal(0, x.std() / 10**0.5, len(x))).astype("f") for x in clean]
-    scores = np.array(list(tagging.tag(ensemble, noisy, 16000).values()))
+    scores = model.predict(noisy, 16000).to_numpy()
     right = scores.argmax(axis=1) == run.held_out.targets.argmax(axis=1)
     assert (scores[right].sum(axis=1) > 0.5).mean() > 0.5
     others = [*sorted((data / "esc10/audio").iterdir())[::10], random.normal(0, 0.1, 48000)]
-    scores = np.array(list(tagging.tag(ensemble, others, 16000).values()))
+    scores = model.predict(others, 16000).to_numpy()
     assert (scores.sum(axis=1) > 0.5).mean() < 0.05
 
 
