@@ -68,6 +68,8 @@ def events_of(dataset, name):
         ("x.csv", "file,start_time,end_time,owl,frog\nc.wav,0,1.5,0,0\nc.wav,1.5,2.5,1,0\n"),
         ("c.csv", "id,start,end,label\n1,1.5,2.5,owl\n"),
         ("c.txt", "1.5 2.5 owl\n"),
+        ("c.txt", "My labels\n\n1.5\t2.5\towl\0\n"),
+        ("c.txt", "\uff11\uff0e\uff15\t2.5\towl\n"),
         ("c.wav.txt", "1.5\t2.5\towl\n"),
         ("c.txt", f'{RAVEN}Species\tNotes\n1\tS\t1.5\t2.5\t0\towl\t"loud\n1\tW\t1.5\t2.5\n'),
         ("c.txt", ELAN.format("ss.msec") + "calls\t1.5\t2.5\towl\n"),
@@ -239,9 +241,10 @@ def test_onsets_are_points(data, text):
     assert events_of(read(data), "c.wav") == [(0.75, 1.25, "owl", 1), (3.25, 3.75, "owl", 1)]
 
 
-def test_labels_that_look_like_headers(data):
-    (data / "c.txt").write_text("1\t2\tstart\n2\t3\ttime\n")
-    assert events_of(read(data), "c.wav") == [(1, 2, "start", 1), (2, 3, "time", 1)]
+@pytest.mark.parametrize("label", ["start", "time", "2 owls, far", '"loud', "a", "0.5"])
+def test_any_text_is_a_label(data, label):
+    (data / "c.txt").write_text(f"1.5\t2\t{label}\n")
+    assert events_of(read(data), "c.wav") == [(1.5, 2, label, 1)]
 
 
 def test_named_columns_keep_their_units(data):

@@ -61,7 +61,7 @@ class NameIndex:
         for name in dict.fromkeys(names):
             if self.matches(name, hints):
                 claims[self.find(name, hints)].append(name)
-        found = {}
+        found: dict[str, str] = {}
         for path, rivals in claims.items():
             best = NameIndex(rivals).matches(path) if len(rivals) > 1 else rivals
             if len({_upward(name) for name in best}) != 1:

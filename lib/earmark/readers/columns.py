@@ -61,7 +61,7 @@ class Roles:
             self.at["label"] = filled[0]
 
     def ask_for_label(self, among: list[int]) -> None:
-        names = [self.table.header[at] for at in among] or ["NAME"]
+        names = [self.table.header[at] for at in among]
         self.at.pop("label", None)
         self.questions["label"] = (
             f"Which column of {self.path.name} holds the labels: {format_list(names, 8, ' or ')}? "

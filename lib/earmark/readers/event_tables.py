@@ -22,7 +22,7 @@ def holds_events(path: Path) -> bool:
     """Whether this is a folder or a file of annotations, and not a table of clips."""
     file = read_annotations(path, Columns()) if path.is_file() else None
     if file and file.is_track and file.problems:  # a submission's first columns may be numbers too
-        return path.suffix.lower() != ".csv"
+        return path.suffix.lower() == ".txt"
     return path.is_dir() or file is not None
 
 

@@ -2,11 +2,13 @@
 
 import json
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cache
-from itertools import chain, islice, takewhile
+from itertools import chain, dropwhile, islice, takewhile
 from pathlib import Path
+from statistics import mode
 from typing import NamedTuple
+from unicodedata import normalize
 from urllib.parse import unquote
 
 from earmark.data.options import Columns
@@ -88,6 +90,8 @@ def read_format(path: Path, named: Columns, is_recording: Matcher) -> Found | No
 def _format_of(header: list[str], named: Columns) -> Format | None:
     """A known format, or else the columns that the user or their own names give."""
     keys = {column_key(cell): cell for cell in header if cell}
+    if len(keys) < 2:
+        return None
     chosen = [keys.get(column_key(name or ""), "") for name in (named.start, named.end)]
 
     def find(names: str) -> str:
@@ -103,9 +107,8 @@ def _format_of(header: list[str], named: Columns) -> Format | None:
         return Format("table", start, end)
     start, length = start or find("offset|time(?!min)|timestamp"), find(LENGTH)
     is_data = not length and any(seconds(cell) is not None for cell in header)  # 1.5 2.5 start
-    if not start or is_data or len(keys) < 2:
-        return None
-    return Format("table", start, length, end_is_length=bool(length))
+    form = Format("table", start, length, end_is_length=bool(length))
+    return form if start and not is_data else None
 
 
 @cache
@@ -118,7 +121,7 @@ def unit_of(header: str) -> float:
 
 def seconds(cell: str, unit: float = 1.0) -> float | None:
     """12.5, 12,5, 0:12.5 or 00:00:12.5 as a number. None for anything else."""
-    text = re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", cell.strip().casefold())
+    text = re.sub(r"(?<=\d)[\s'’](?=\d{3}\b)", "", normalize("NFKC", cell).strip().casefold())
     if "," in text and "." in text:  # the first of them is between thousands
         text = re.sub(rf"[{min(',.', key=text.rindex)}](?=\d{{3}})", "", text)
     text = text.replace(",", ".")
@@ -137,19 +140,22 @@ def _read_headerless(path: Path, named: Columns, is_recording: Matcher) -> Found
         letters = "".join(kinds)[: max(at + 1 for at, cell in enumerate(cells) if cell)]
         return letters[0] + letters[1:].replace("r", "x")
 
-    readings = []
-    for grid in (*grids(path), _between_spaces(path)):
+    def reading(grid: Iterable[Row]) -> list[tuple[str, str, Iterable[Row]]]:
+        """The usual shape, the first row's shape and the rows, if most rows have times."""
         rows = (row for row in grid if row[1][0] != FREQUENCY_ROW and not is_comment(row[1]))
-        top = list(islice(rows, SAMPLED_ROWS))
+        top = list(dropwhile(_is_title, islice(rows, SAMPLED_ROWS)))
         shapes = [letters for _, cells in top if (letters := shape(cells)) != "r"]  # r: no events
         timed = [letters for letters in shapes if re.fullmatch(".*nn.*|nx?", letters)]
-        if timed and 2 * len(timed) >= len(shapes) and shapes != ["n"]:
-            readings.append((max(timed, key=len), shapes[0], chain(top, rows)))
+        fits = timed and 2 * len(timed) >= len(shapes) and shapes != ["n"]
+        return [(mode(timed), shapes[0], chain(top, rows))] if fits else []
+
+    readings = [own for grid in grids(path) for own in reading(grid)]
+    readings = readings or reading(_between_spaces(path))
     if not readings:
         has_no_words = re.fullmatch(r"(?:#.*+|[\s,;\ufeff\x1a])++", read_text(path))
         is_blank = path.suffix.lower() == ".txt" and (has_no_words or not path.stat().st_size)
         return (Table(path, PLAIN_HEADER, []), AUDACITY) if is_blank else None
-    usual, first, body = max(readings, key=lambda reading: len(reading[0]))
+    usual, first, body = max(readings, key=lambda own: len(own[0]))
     name, header = "table", ""
     for pattern, *entry in HEADERLESS:
         if (
@@ -162,10 +168,12 @@ def _read_headerless(path: Path, named: Columns, is_recording: Matcher) -> Found
     if is_named := "nn" in first and (spare == 0 or (spare > 0 and usual != "nnx")):
         name, header = "table", named.header or ""
     names = [cell.strip() for cell in header.split(",")]
-    form = _format_of(names, Columns())
-    table = table_of(path, names, list(body)) if form else Table(path, PLAIN_HEADER, [])
-    if form and (is_named or not _is_doubtful(table)):
-        return table, form._replace(name=name, has_header=False)
+    if form := _format_of(names, Columns()):
+        rows = list(body)
+        if not any(any(cells[len(names) :]) for _, cells in rows):
+            table = table_of(path, names, rows)
+            if is_named or not _is_doubtful(table):
+                return table, form._replace(name=name, has_header=False)
     doubt = (
         f"{path.name} has no header, and its columns could be read in several ways. Add a header, "
         "or name them in order: --set data.columns.header=start,end,duration,label "
@@ -174,6 +182,10 @@ def _read_headerless(path: Path, named: Columns, is_recording: Matcher) -> Found
     return (
         (Table(path, PLAIN_HEADER, []), AUDACITY._replace(doubt=doubt)) if "nn" in first else None
     )
+
+
+def _is_title(row: Row) -> bool:
+    return not any(row[1][1:]) and not re.search(r"\d", row[1][0]) and not is_audio(row[1][0])
 
 
 def _between_spaces(path: Path) -> list[Row]:

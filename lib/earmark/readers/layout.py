@@ -176,7 +176,7 @@ def _training_tables(
     labelled = [table for table in tables if "label" in table.at or table.questions]
     if labelled or not needs_table:
         return labelled
-    if tables:
+    if tables and tables[0].unused():
         tables[0].ask_for_label(tables[0].unused())
         raise EarmarkError(f"{tables[0].questions['label']}\n{SEVERAL_LABELS}")
     skipped = format_list((path.name for path in folder.tables), 5)

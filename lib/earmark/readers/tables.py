@@ -105,7 +105,7 @@ def _rows(path: Path, grid: Iterable[Sequence[object]]) -> Iterator[Row]:
 def _cell(value: object) -> str:
     if isinstance(value, float) and value.is_integer():
         value = int(value)
-    return "" if value is None else str(value).strip().strip("\ufeff\u200b\x1a")
+    return "" if value is None else str(value).strip().strip("\ufeff\u200b\x1a\0")
 
 
 def is_comment(cells: list[str]) -> bool:
