@@ -55,6 +55,7 @@ class References:
     `aliases` are the variables that hold the `earmark` module, such as "em".
     `attributes` has ("em", "show") for `em.show`, and ("em", "*") for any other use of `em`.
     `strings` are its string constants, which may name scripts or folders.
+    `choices` are those that it compares a value with, or lists in a `Literal`.
     `is_dynamic` says that it imports or runs something whose name is known only at run time.
     """
 
@@ -62,6 +63,7 @@ class References:
     aliases: set[str] = field(default_factory=set)
     attributes: set[tuple[str, str]] = field(default_factory=set)
     strings: list[str] = field(default_factory=list)
+    choices: list[str] = field(default_factory=list)
     is_dynamic: bool = False
 
 
@@ -74,6 +76,8 @@ def references(source: str) -> References:
         match node:
             case ast.Name(id=name, ctx=ast.Load()):
                 found.attributes.add((name, after_dot.get(node, "*")))
+            case ast.Compare() | ast.MatchValue() | ast.Subscript(value=ast.Name(id="Literal")):
+                found.choices += _strings(list(ast.walk(node)))
             case ast.Import(names=names):
                 found.modules += [alias.name for alias in names]
                 found.aliases |= {a.asname or a.name for a in names if a.name == "earmark"}

@@ -4,35 +4,49 @@ A member's settings are the parameters cell of its notebook, so a new notebook n
 """
 
 import io
-import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    Field,
+    NonNegativeInt,
+    PositiveInt,
+    ValidationError,
+)
+from pydantic_core import to_jsonable_python
 from ruamel.yaml import YAML, YAMLError
 
-from earmark.backbones.weights import is_graph
+from earmark.backbones.weights import PUBLISHED
 from earmark.data.options import DataOptions, Settings
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, suggest
 from earmark.evaluation.metrics import metric_name
-from earmark.migration.recipes import upgraded_member
-from earmark.parameters import Amount, Count, Index, Rate, checked, explain, safe_name
-from earmark.pipeline.notebook_file import NotebookFile, read_notebook
-from earmark.pipeline.overrides import Tree, require_known, set_value
+from earmark.migration.recipes import migrate_member, old_parameters
+from earmark.parameters import checked, explain, safe_name
+from earmark.pipeline import paths
+from earmark.pipeline.notebook_file import NotebookFile, read_notebook, references
 from earmark.readers.tables import read_text
 from earmark.system import shipped
 
-FORMAT = 2
+FORMAT = 3
 FROM_RUNNER = ("out", "data", "member", "fold", "sample_rate", "seed")
-PATH_KEYS = ("source", "weights", "corrections", "exclusions", "reviews", "reviewed_audio")
 MEMBER_KEYS = ("notebook", "suits", "sample_rate", "pretrain", "sweep", "teachers", "pseudo")
+DATA_PATHS = ("corrections", "exclusions", "reviews", "reviewed_audio")
 PSEUDO_LABELLER = "09_pseudo_label"
-PSEUDO_FROM_RUNNER = ("out", "data", "member_names", "fold", "table")
+
+Tree = dict[str, Any]
+Rate = Annotated[int, Field(ge=1000, le=384000)]
+Values = Annotated[list[Any], Field(min_length=1)]
+Kind = Literal["clips", "multi-label clips", "short events", "long events"]
 
 
 def _listed(value: Any) -> list[Any]:
+    """One value or several, as a list without repeats."""
     values = value if isinstance(value, list) else [value]
     return [item for at, item in enumerate(values) if item not in values[:at]]
 
@@ -40,7 +54,7 @@ def _listed(value: Any) -> list[Any]:
 class BlendSpec(Settings):
     """`weights` by member, with all of them equal if it is empty."""
 
-    weights: dict[str, Amount] = {}
+    weights: dict[str, Annotated[float, Field(ge=0, allow_inf_nan=False)]] = {}
     fitted: bool = False
     sample_rates: list[Rate] = []
     pooling: Literal["mean", "max"] | None = None
@@ -49,9 +63,9 @@ class BlendSpec(Settings):
 class RecipeSettings(Settings):
     format: int = FORMAT
     description: str = ""
-    seed: Index | Annotated[list[Index], Field(min_length=1)] = 0
+    seed: NonNegativeInt | Annotated[list[NonNegativeInt], Field(min_length=1)] = 0
     folds: Annotated[int, Field(ge=2, le=100)] = 5
-    only_folds: Annotated[list[Index], BeforeValidator(_listed)] = []
+    only_folds: Annotated[list[NonNegativeInt], BeforeValidator(_listed)] = []
     metric: Annotated[str, AfterValidator(metric_name)] = ""
     final_fit: bool = False
     data: DataOptions = DataOptions()
@@ -63,67 +77,59 @@ class RecipeSettings(Settings):
 class MemberSpec:
     """`pretrain` is the corpus to pretrain on, and the settings of that training.
 
-    `sweep` has the values to try by parameter. `teachers` label audio for it, in `rounds`, with
-    `pseudo` as the settings of the notebook that does so.
+    `sweep` has the values to try, by parameter. `teachers` pseudo-label audio for the member, with
+    `pseudo` as the number of `rounds` and the settings of the notebook that does so.
     """
 
     notebook: NotebookFile
     notebook_name: str
+    suits: list[Kind] | None
     rates: list[int]
     settings: Tree
     pretrain: tuple[str, Tree] | None
     sweep: dict[str, list[Any]]
     teachers: list[str]
-    rounds: int
     pseudo: Tree
+
+    def resolved(self) -> Tree:
+        more: Tree = {"sweep": self.sweep, "teachers": self.teachers, "pseudo": self.pseudo}
+        if self.pretrain:
+            differing = {k: v for k, v in self.pretrain[1].items() if v != self.settings[k]}
+            more["pretrain"] = {"source": self.pretrain[0]} | differing
+        tree = {"notebook": self.notebook_name, "sample_rate": self.rates} | self.settings
+        if self.suits is not None:
+            tree["suits"] = self.suits
+        return tree | {key: value for key, value in more.items() if value}
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """`notes` are sentences for the user, about settings that were migrated or members skipped."""
+
     path: Path
     top: RecipeSettings
     members: dict[str, MemberSpec]
     blends: dict[str, BlendSpec]
+    notes: list[str]
 
     @property
     def seeds(self) -> list[int]:
         return _listed(self.top.seed)
 
+    def notebook(self, name: str) -> NotebookFile:
+        return read_notebook(shipped.find("notebooks", name, self.path.parent))
+
     def resolved(self, home: Path) -> str:
         """YAML with every default filled in: a recipe itself, once it is saved in `home`."""
-
-        def relative(tree: Any, key: str = "") -> Any:
-            if isinstance(tree, dict):
-                return {name: relative(part, name) for name, part in tree.items()}
-            if isinstance(tree, list):
-                return [relative(part, key) for part in tree]
-            is_path = key in (*PATH_KEYS, "trunk", "notebook") and os.path.isabs(str(tree))
-            return os.path.relpath(Path(tree).resolve(), home.resolve()) if is_path else tree
-
-        members: Tree = dict.fromkeys(self.top.members)  # a blend may name one that is dropped
-        for name, spec in self.members.items():
-            members[name] = {
-                "notebook": spec.notebook_name,
-                "sample_rate": spec.rates,
-            } | spec.settings
-            members[name] |= {
-                k: v for k, v in (self.top.members[name] or {}).items() if k == "suits"
-            }
-            if spec.pretrain:
-                differing = {k: v for k, v in spec.pretrain[1].items() if v != spec.settings[k]}
-                members[name]["pretrain"] = {"source": spec.pretrain[0]} | differing
-            if spec.sweep:
-                members[name]["sweep"] = spec.sweep
-            if spec.teachers:
-                members[name] |= {
-                    "teachers": spec.teachers,
-                    "pseudo": {"rounds": spec.rounds} | spec.pseudo,
-                }
-        blends = {name: blend.model_dump() for name, blend in self.blends.items()}
+        members = {name: spec.resolved() for name, spec in self.members.items()}
+        tree = self.top.model_dump() | {
+            "format": FORMAT,
+            "members": dict.fromkeys(self.top.members) | members,  # a blend may name a dropped one
+            "blends": {name: blend.model_dump() for name, blend in self.blends.items()},
+        }
         yaml, text = YAML(), io.StringIO()
-        yaml.representer.ignore_aliases = lambda _: True
         yaml.default_flow_style = None
-        yaml.dump(relative(self.top.model_dump() | {"members": members, "blends": blends}), text)
+        yaml.dump(paths.relative_to(tree, home), text)
         return text.getvalue()
 
 
@@ -136,44 +142,38 @@ def read_yaml(text: str, where: str) -> Any:
         raise EarmarkError(f"{where} is not valid YAML{line}: {problem}") from None
 
 
-def load_recipe(name: str, changes: Sequence[str] = ()) -> Recipe:
-    """The recipe in a file or of a shipped name, with `KEY=VALUE` changes."""
+def load_recipe(name: str, changes: Sequence[str] = (), *, has_events: bool = False) -> Recipe:
+    """The recipe in a file or of a shipped name, with `KEY=VALUE` changes.
+
+    `has_events` says whether the data has event times, which the migration of old recipes needs.
+    """
     path = shipped.find("params", name)
     tree = _read_tree(path, ())
-    _upgrade(tree)
-    for change in changes:
-        _apply(tree, change, path.parent)
-    _upgrade(tree)
-    top = _top(tree)
-    for key in set(PATH_KEYS) & set(DataOptions.model_fields):
-        setattr(top.data, key, _near(getattr(top.data, key), path.parent))
-    members = {
-        safe_name("members", name): _member(f"members.{name}", given, path.parent)
-        for name, given in top.members.items()
-        if given is not None
-    }
+    reader = _Reader(path.parent, changes)
+    top, members, notes = reader.top(tree), {}, []
+    for member, given in top.members.items():
+        if given is not None:
+            given, said = migrate_member(
+                safe_name("members", member),
+                given,
+                stated_format=tree.get("format"),
+                has_events=has_events,
+                parameters_of=reader.parameters_of,
+            )
+            members[member] = reader.member(f"members.{member}", given)
+            _require_known(f"members.{member}.teachers: ", members[member].teachers, top.members)
+            notes += said
     if not members:
         raise EarmarkError(f"{path.name} needs at least one member under `members`.")
     blends = {safe_name("blends", name): blend for name, blend in top.blends.items() if blend}
     for name, blend in blends.items():
-        require_known(f"blends.{name}.weights.", blend.weights, top.members)
-    for name, spec in members.items():
-        require_known(f"members.{name}.teachers: ", spec.teachers, top.members)
-    return Recipe(path, top, members, blends or {"fitted": BlendSpec(fitted=True)})
-
-
-def _upgrade(tree: Tree) -> None:
-    members = _top(tree).members
-    tree["members"] = {name: own and upgraded_member(own) for name, own in members.items()}
-    tree["format"] = FORMAT
+        _require_known(f"blends.{name}.weights.", blend.weights, top.members)
+    return Recipe(path, top, members, blends or {"fitted": BlendSpec(fitted=True)}, notes)
 
 
 def data_settings(changes: Sequence[str]) -> RecipeSettings:
     """The top-level settings alone, for reading data without a recipe."""
-    tree: Tree = {"members": {}}
-    for change in changes:
-        _apply(tree, change, Path.cwd())
-    return _top(tree)
+    return _Reader(Path.cwd(), changes).top({"members": {}})
 
 
 def _read_tree(path: Path, above: tuple[Path, ...]) -> Tree:
@@ -186,16 +186,16 @@ def _read_tree(path: Path, above: tuple[Path, ...]) -> Tree:
         other = shipped.find("params", str(name), path.parent)
         if other in (*above, path):
             raise EarmarkError(f"members_from: {name} leads back to {other.name}.")
-        inherited |= _top(_read_tree(other, (*above, path))).members
-    members = _top(tree).members
+        inherited |= _read_tree(other, (*above, path))["members"]
+    members = _validated(tree).members
     if inherited:
-        require_known("members.", [name for name in members if members[name] is None], inherited)
+        _require_known("members.", [name for name in members if members[name] is None], inherited)
     for name, own in members.items():
         inherited[name] = None if own is None else (inherited.get(name) or {}) | own
     return tree | {"members": inherited}
 
 
-def _top(tree: Tree) -> RecipeSettings:
+def _validated(tree: Tree) -> RecipeSettings:
     if isinstance(tree.get("format"), int) and tree["format"] > FORMAT:
         raise EarmarkError("This recipe was written by a newer Earmark. Upgrade to use it.")
     _require_fields("", tree, RecipeSettings, "members_from")
@@ -207,106 +207,160 @@ def _top(tree: Tree) -> RecipeSettings:
         raise EarmarkError(explain("", error)) from None
 
 
+def _require_known(prefix: str, keys: Iterable[str], known: Iterable[str]) -> None:
+    known = list(known)
+    for key in keys:
+        if key not in known:
+            raise EarmarkError(f"Unknown key {prefix}{key}. {suggest(str(key), known)}")
+
+
 def _require_fields(prefix: str, tree: Any, model: type[BaseModel], *more: str) -> None:
     if isinstance(tree, dict):
-        require_known(prefix, tree, [*model.model_fields, *more])
+        _require_known(prefix, tree, [*model.model_fields, *more])
         for key, field in model.model_fields.items():
             if isinstance(field.annotation, type) and issubclass(field.annotation, BaseModel):
                 _require_fields(f"{prefix}{key}.", tree.get(key), field.annotation)
 
 
-def _notebook(where: str, given: Tree, near: Path) -> NotebookFile:
-    if not isinstance(given.get("notebook"), str):
-        raise EarmarkError(f"{where} needs a `notebook`, such as 02_train_densenet.")
-    notebook = read_notebook(shipped.find("notebooks", given["notebook"], near))
-    if lacking := [key for key in FROM_RUNNER if key not in notebook.parameters]:
-        raise EarmarkError(f"{notebook.path.name} must have the parameters {', '.join(lacking)}.")
-    return notebook
-
-
-def _own_keys(notebook: NotebookFile) -> list[str]:
-    return [key for key in notebook.parameters if key not in FROM_RUNNER]
-
-
-def _member(where: str, given: Tree, near: Path) -> MemberSpec:
-    notebook = _notebook(where, given, near)
-    own = _own_keys(notebook)
-
-    def settings(prefix: str, values: Tree, *allowed: str) -> Tree:
-        require_known(prefix, values, [*own, *allowed])
-        cell = notebook.parameters
-        return {k: checked(prefix + k, values.get(k, cell[k].default), cell[k].kind) for k in own}
-
-    def located(key: str, value: Any) -> Any:
-        is_path = isinstance(value, str) and (
-            key == "weights" or (key == "trunk" and ("/" in value or is_graph(value)))
-        )
-        return _near(value, near) if is_path else value
-
-    chosen = {k: located(k, v) for k, v in settings(f"{where}.", given, *MEMBER_KEYS).items()}
-    rates = _listed(given.get("sample_rate", notebook.parameters["sample_rate"].default))
-    rates = [checked(f"{where}.sample_rate", rate, Rate) for rate in rates or [None]]
-    pretrain = None
-    if given.get("pretrain") is not None and chosen.get("mode") != "scratch":
-        if not {"mode", "weights"} <= set(own):
-            raise EarmarkError(f"{where}.pretrain: {notebook.path.name} has no trunk to pretrain.")
-        changes = checked(f"{where}.pretrain", given["pretrain"], Tree)
-        values = chosen | changes | {"mode": "scratch", "weights": ""}
-        source = _near(checked(f"{where}.pretrain.source", changes.get("source"), str | None), near)
-        own_settings = settings(f"{where}.pretrain.", values, "source")
-        pretrain = (source, own_settings) if source and not chosen["weights"] else None
-    name = given["notebook"] if "." not in given["notebook"] else str(notebook.path)
-    sweep = checked(
-        f"{where}.sweep",
-        given.get("sweep") or {},
-        dict[str, Annotated[list[Any], Field(min_length=1)]],
-    )
-    require_known(f"{where}.sweep.", sweep, own)
-    sweep = {
-        key: _listed(
-            [located(key, settings(f"{where}.sweep.", {key: value})[key]) for value in values]
-        )
-        for key, values in sweep.items()
-    }
-    return MemberSpec(
-        notebook, name, _listed(rates), chosen, pretrain, sweep, *_teaching(where, given, near)
-    )
-
-
-def _teaching(where: str, given: Tree, near: Path) -> tuple[list[str], int, Tree]:
-    teachers = checked(f"{where}.teachers", _listed(given.get("teachers") or []), list[str])
-    pseudo = checked(f"{where}.pseudo", given.get("pseudo") or {}, Tree)
-    if not teachers:
-        return [], 1, {}
-    cell = read_notebook(shipped.find("notebooks", PSEUDO_LABELLER, near)).parameters
-    own = {key: parameter for key, parameter in cell.items() if key not in PSEUDO_FROM_RUNNER}
-    require_known(f"{where}.pseudo.", pseudo, [*own, "rounds"])
-    values = {
-        k: checked(f"{where}.pseudo.{k}", pseudo.get(k, p.default), p.kind) for k, p in own.items()
-    }
-    return teachers, checked(f"{where}.pseudo.rounds", pseudo.get("rounds", 1), Count), values
-
-
-def _apply(tree: Tree, change: str, near: Path) -> None:
-    """A dotted key is set as written. A bare one is set wherever a member has it."""
+def _parsed_change(change: str) -> tuple[str, Any]:
     key, equals, text = (part.strip() for part in change.partition("="))
     if not equals:
         raise EarmarkError(f"--set takes KEY=VALUE, such as --set steps=100, not {change!r}.")
-    value = read_yaml(text, f"--set {key}") if text else ""
-    if isinstance(value, str | list) and key.rpartition(".")[2] in PATH_KEYS:
-        value = _near(value, Path.cwd())
-    set_value(
-        tree,
-        key,
-        value,
-        list(RecipeSettings.model_fields),
-        lambda name, given: _own_keys(_notebook(f"members.{name}", given, near)),
-    )
+    return key, read_yaml(text, f"--set {key}") if text else ""
 
 
-def _near(path: str | list[str] | None, folder: Path) -> Any:
-    """A path as it lies from `folder`, if there is such a file; otherwise as it was written."""
-    if isinstance(path, list):
-        return [_near(str(each), folder) for each in path]
-    found = folder / Path(path).expanduser() if path else None
-    return str(found.absolute()) if found and found.exists() else path
+class _Reader:
+    """Reads the parts of a recipe that lies in `folder`, with the changes of `--set`."""
+
+    def __init__(self, folder: Path, changes: Sequence[str]) -> None:
+        self.folder, self.changes = folder, [_parsed_change(change) for change in changes]
+
+    def located(self, text: str) -> str:
+        """A path is looked for in the recipe's folder first, or for `--set` in the caller's."""
+        if text in paths.strings_in(self.changes):
+            return paths.located(text, [Path.cwd(), self.folder])
+        return paths.located(text, [self.folder, Path.cwd()])
+
+    def notebook(self, name: str) -> NotebookFile:
+        return read_notebook(shipped.find("notebooks", name, self.folder))
+
+    def parameters_of(self, name: str) -> list[str]:
+        """Empty if there is no such notebook. Reading the member then says so."""
+        with suppress(EarmarkError):
+            return list(self.notebook(name).parameters)
+        return []
+
+    def top(self, tree: Tree) -> RecipeSettings:
+        for key, value in self.changes:
+            for place in self._places(tree, key, value):
+                name = key.rpartition(".")[2]
+                place[name] = value
+                if isinstance(place.get("sweep"), dict):  # one value ends a sweep over it
+                    place["sweep"] = {k: own for k, own in place["sweep"].items() if k != name}
+        top = _validated(tree)
+        for key in DATA_PATHS:
+            setattr(top.data, key, paths.map_strings(getattr(top.data, key), self.located))
+        return top
+
+    def _places(self, tree: Tree, key: str, value: Any) -> list[Tree]:
+        """Where `--set` puts a key: as written if it is dotted, else in each member that has it."""
+        *above, last = key.split(".")
+        members = {name: given for name, given in tree["members"].items() if given is not None}
+        known, places = set(RecipeSettings.model_fields), []
+        _require_known("", above[:1], [*members, *known])
+        if above == ["members"] and value is None:
+            _require_known("members.", [last], tree["members"])
+        if above or last in known:
+            for part in ["members", *above] if above and above[0] in members else above:
+                if tree.get(part) is None:
+                    tree[part] = {}
+                if not isinstance(tree := tree[part], dict):
+                    raise EarmarkError(f"--set {key}: {part} has no keys of its own.")
+            return [tree]
+        for name, given in members.items():
+            old = old_parameters(str(given.get("notebook")))
+            own = [*old, *self.parameters_of(str(given.get("notebook")))]
+            own = own or list(self._member_notebook(f"members.{name}", given).parameters)
+            own_keys = {*own} - {*FROM_RUNNER} | {"sample_rate"}
+            pretrain = given.get("pretrain")
+            if last in own_keys:
+                places.append(given)
+            if isinstance(pretrain, dict) and last in (*pretrain, "source"):
+                places.append(pretrain)
+            known |= own_keys if pretrain is None else {*own_keys, "source"}
+        _require_known("", [last], known)
+        return places
+
+    def _member_notebook(self, where: str, given: Tree) -> NotebookFile:
+        if not isinstance(given.get("notebook"), str):
+            raise EarmarkError(f"{where} needs a `notebook`, such as 08_train_clip_cnn.")
+        notebook = self.notebook(given["notebook"])
+        if lacking := [key for key in FROM_RUNNER if key not in notebook.parameters]:
+            raise EarmarkError(f"{notebook.path.name} needs the parameters {', '.join(lacking)}.")
+        return notebook
+
+    def settings(self, where: str, notebook: NotebookFile, given: Tree, *allowed: str) -> Tree:
+        """Each of the notebook's own parameters, checked, and with the files that it names found."""
+        own = [key for key in notebook.parameters if key not in (*FROM_RUNNER, *allowed)]
+        _require_known(f"{where}.", given, [*own, *allowed])
+        choices = {word for code, _ in notebook.cells for word in references(code).choices}
+        words = {word for word in choices if not {".", "/"} & set(word)}
+
+        def value_of(key: str) -> Any:
+            def found(text: str) -> str:
+                is_word = text in words or (key == "trunk" and text in PUBLISHED)
+                if is_word or not paths.could_be_path(text):
+                    return text
+                if key in given:
+                    return self.located(text)
+                return paths.located(text, [notebook.path.parent, self.folder])
+
+            parameter = notebook.parameters[key]
+            value = paths.map_strings(given.get(key, parameter.default), found)
+            return to_jsonable_python(checked(f"{where}.{key}", value, parameter.kind))
+
+        return {key: value_of(key) for key in own}
+
+    def member(self, where: str, given: Tree) -> MemberSpec:
+        notebook = self._member_notebook(where, given)
+
+        def part(key: str, kind: Any, default: Any) -> Any:
+            value = default if given.get(key) is None else given[key]
+            return checked(f"{where}.{key}", value if default == {} else _listed(value), kind)
+
+        settings = self.settings(where, notebook, given, *MEMBER_KEYS)
+        sweep = {
+            key: _listed([self.settings(f"{where}.sweep", notebook, {key: v})[key] for v in values])
+            for key, values in part("sweep", dict[str, Values], {}).items()
+        }
+        teachers, pseudo = part("teachers", list[str], []), part("pseudo", Tree, {})
+        rates = Annotated[list[Rate], Field(min_length=1)]
+        return MemberSpec(
+            notebook,
+            str(notebook.path) if "." in given["notebook"] else given["notebook"],
+            None if given.get("suits") is None else part("suits", list[Kind], []),
+            part("sample_rate", rates, notebook.parameters["sample_rate"].default),
+            settings,
+            self._pretraining(f"{where}.pretrain", notebook, settings, part("pretrain", Tree, {})),
+            sweep,
+            teachers,
+            self._pseudo(f"{where}.pseudo", pseudo) if teachers else {},
+        )
+
+    def _pretraining(
+        self, where: str, notebook: NotebookFile, settings: Tree, given: Tree
+    ) -> tuple[str, Tree] | None:
+        if not given or settings.get("mode") == "scratch":
+            return None
+        if not {"mode", "weights"} <= set(settings):
+            raise EarmarkError(f"{where}: {notebook.path.name} has no trunk to pretrain.")
+        source = checked(f"{where}.source", given.get("source"), str | None)
+        values = settings | given | {"mode": "scratch", "weights": ""}
+        own = self.settings(where, notebook, values, "source")
+        return (self.located(source), own) if source and not settings["weights"] else None
+
+    def _pseudo(self, where: str, given: Tree) -> Tree:
+        rounds = checked(f"{where}.rounds", given.get("rounds", 1), PositiveInt)
+        notebook = self.notebook(PSEUDO_LABELLER)
+        own = self.settings(where, notebook, given, "rounds", "member_names", "table")
+        return {"rounds": rounds} | own

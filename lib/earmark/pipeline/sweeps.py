@@ -1,14 +1,49 @@
-"""The members that one entry of a recipe stands for: each rate, seed, swept value and round."""
+"""The members that a run trains: those that suit the data, at each rate, seed and swept value."""
 
 import json
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
+from statistics import median
 from typing import Any
 
+from earmark.data.event_windows import SHORTEST_SPAN
 from earmark.errors import EarmarkError
-from earmark.pipeline.recipe import Recipe
+from earmark.pipeline import keys
+from earmark.pipeline.recipe import Kind, MemberSpec, Recipe
+from earmark.readers.layout import Layout
+
+LEARNS_TIMES = "earmark.training.event_sampler"  # a notebook that uses it scores frames
+LONGEST_NAME = 72  # leaves room for a round's suffix
+
+
+def kind_of(layout: Layout) -> Kind:
+    """Events are long if the median one fills a window that a network for clips can take."""
+    if not layout.events:
+        return "multi-label clips" if layout.multilabel else "clips"
+    is_long = median(span.end - span.start for span in layout.events) >= SHORTEST_SPAN
+    return "long events" if is_long else "short events"
+
+
+def suited(recipe: Recipe, kind: Kind) -> Recipe:
+    """The recipe with only the members that suit this kind of data. If none does, all stay."""
+
+    def suits(spec: MemberSpec) -> bool:
+        if spec.suits is not None:
+            return kind in spec.suits or (kind == "multi-label clips" and "clips" in spec.suits)
+        return kind != "short events" or LEARNS_TIMES in keys.library_modules(spec.notebook)
+
+    members = {name: spec for name, spec in recipe.members.items() if suits(spec)}
+    skipped, notes = [name for name in recipe.members if name not in members], [*recipe.notes]
+    if not members:
+        notes.append(f"No member is meant for {kind}, so expect low scores. Try `quick`.")
+    elif skipped and kind.endswith("events"):
+        notes.append(
+            f"These members are not meant for {kind}, and are skipped: {', '.join(skipped)}. "
+            f"To train one anyway: --set '{skipped[0]}.suits={kind}'"
+        )
+    return replace(recipe, members=members or recipe.members, notes=notes)
 
 
 @dataclass(frozen=True)
@@ -22,16 +57,16 @@ class Variant:
     teachers: tuple[str, ...] = ()
 
 
-def variants(recipe: Recipe, families: list[str]) -> dict[str, Variant]:
+def variants(recipe: Recipe) -> dict[str, Variant]:
     """By member's name, each after its teachers."""
     found: dict[str, Variant] = {}
-    pending = list(families)
+    pending = list(recipe.members)
     while pending:
         ready = [name for name in pending if not set(recipe.members[name].teachers) & set(pending)]
         if not ready:
             raise EarmarkError(f"teachers: {', '.join(pending)} wait for each other.")
         pending.remove(ready[0])
-        for name, variant in list(_of_family(recipe, ready[0], found)):
+        for name, variant in _of_family(recipe, ready[0], found):
             if name.casefold() in map(str.casefold, found):
                 raise EarmarkError(f"Two members would both be named {name}.")
             found[name] = variant
@@ -48,18 +83,18 @@ def _of_family(
         raise EarmarkError(f"members.{family}.teachers: none of them is in this run.")
     for rate, seed, *values in product(spec.rates, recipe.seeds, *spec.sweep.values()):
         swept = dict(zip(spec.sweep, values, strict=True))
-        name = f"{family}-{rate}" + "".join(
-            f"-{key}_{_slug(value)}" for key, value in swept.items()
-        )
-        name += f"-seed{seed}" * (seed != recipe.seeds[0])
-        if len(name) > 72:
+        name = "-".join([family, str(rate), *(f"{k}_{_slug(v)}" for k, v in swept.items())])
+        if seed != recipe.seeds[0]:
+            name += f"-seed{seed}"
+        if len(name) > LONGEST_NAME:
             raise EarmarkError(f"members.{family}.sweep makes too long a name: {name}")
         variant = Variant(family, rate, seed, swept, teachers)
-        for number in range(1, spec.rounds + 1):
-            yield (own := name + f"-round{number}" * (number > 1)), variant
+        for number in range(1, spec.pseudo.get("rounds", 1) + 1):
+            own = name if number == 1 else f"{name}-round{number}"
+            yield own, variant
             variant = replace(variant, teachers=(*teachers, own))
 
 
 def _slug(value: Any) -> str:
     text = value if isinstance(value, str) else json.dumps(value)
-    return re.sub(r"[^A-Za-z0-9.-]+", "_", text.rpartition("/")[2]).strip("_") or "none"
+    return re.sub(r"[^A-Za-z0-9.-]+", "_", text.rstrip("/").rpartition("/")[2]).strip("_") or "none"

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 CACHE_LEDGER = ".earmark-entries"
+QUICK_TO_READ = 2**22  # bytes
 _TEXT = (ast.Constant, ast.JoinedStr)
 
 
@@ -80,6 +81,33 @@ def digest(*values: Any) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def content_digest(path: Path, skipped: Path | None = None) -> str:
+    """A fingerprint of a file, or of the names and contents of the files in a folder.
+
+    It leaves out hidden files and the folder `skipped`. Large contents are read again only when a
+    file's size or times have changed.
+    """
+    files = {"": path} if path.is_file() else {}
+    for folder, inner, names in os.walk(path, followlinks=True):
+        here = Path(folder)
+        seen = {skipped, *(above.resolve() for above in (here, *here.parents))}  # links may loop
+        inner[:] = [n for n in inner if not _is_hidden(n) and (here / n).resolve() not in seen]
+        shown = [here / name for name in names if not _is_hidden(name)]
+        files |= {file.relative_to(path).as_posix(): file for file in shown if file.is_file()}
+    stats = {name: file.stat() for name, file in files.items()}
+    if sum(stat.st_size for stat in stats.values()) < QUICK_TO_READ:
+        return digest({name: file_digest(file) for name, file in files.items()})
+    stamps = {name: (s.st_size, s.st_mtime_ns, s.st_ctime_ns) for name, s in stats.items()}
+    known = cache_path("surveys", f"{digest(str(path.resolve()), stamps)}.json")
+    if not (found := read_json(known)):
+        write_json(known, found := {name: file_digest(file) for name, file in files.items()})
+    return digest(found)
+
+
+def _is_hidden(name: str) -> bool:
+    return name.startswith(".") or name == "__pycache__"
 
 
 def code_shape(source: str, *, messages: bool = True) -> str:
