@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from earmark.data.summary import remarks, summary
-from earmark.errors import EarmarkError, printable
+from earmark.errors import EarmarkError
 from earmark.inference.listing import is_experiment
 from earmark.pipeline.progress import decoding_bar
 from earmark.pipeline.recipe import data_settings
 from earmark.readers.reading import read_dataset, read_layout
 from earmark.system import written
-from earmark.system.terminal import console, print_facts
+from earmark.system.terminal import console, print_facts, print_lines
 
 
 def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
@@ -25,7 +25,6 @@ def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
     with decoding_bar() as progress:
         dataset = read_dataset(layout, settings.data, fold_count=settings.folds, progress=progress)
     print_facts(summary(dataset))
-    for line in remarks(dataset) or ["No problems found."]:
-        console.print(printable(line))
+    print_lines(remarks(dataset) or ["No problems found."])
     if csv:
         dataset.write_clips(csv)

@@ -11,9 +11,9 @@ from nbclient.exceptions import DeadKernelError
 from nbformat import NotebookNode
 from pydantic_core import to_jsonable_python
 
-from earmark.pipeline.heartbeat import Monitor
 from earmark.pipeline.kernel import Kernel
 from earmark.pipeline.step import Failure, Step
+from earmark.system.processes import Monitor
 
 ERROR_BANNER = "papermill-error-cell-tag"
 
@@ -25,7 +25,7 @@ def run_notebook(step: Step, environment: dict[str, str], run: str) -> tuple[str
     started: list[NotebookNode] = []
     abandoned, crash = threading.Event(), None
     with tempfile.TemporaryDirectory(prefix="earmark-") as sockets:
-        kernel = Kernel(sockets, step.executed.parent, environment)
+        kernel = Kernel(sockets, step.working_directory, environment)
         watch = (Monitor(step.out, run), kernel, abandoned)
         threading.Thread(target=_follow_runner, args=watch, daemon=True).start()
         try:

@@ -21,6 +21,7 @@ def _serve(
     parent: str, cwd: str, sockets: str, starting: str, environment: dict[str, str]
 ) -> NoReturn:
     try:
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
         exit_with(int(parent), group=True)
         os.chdir(cwd)
         preload.adopt(environment)

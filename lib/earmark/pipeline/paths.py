@@ -51,12 +51,12 @@ def relative_to(value: Any, folder: Path) -> Any:
     return map_strings(value, relative)
 
 
-def input_digests(parameters: dict[str, Any], out: Path) -> dict[str, str]:
+def input_digests(parameters: Any, out: Path) -> dict[str, str]:
     """The content of each file or folder that a step's parameters name, by the value that does.
 
     Steps run in folders directly inside `out`, so these values begin with "../".
     """
-    names = [text for text in strings_in(parameters) if text.startswith("../")]
+    names = [text for text in strings_in(parameters) if text.startswith("../") and could_be_path(text)]
     places = {name: Path(os.path.normpath(out / name.removeprefix("../"))) for name in names}
     return {
         name: content_digest(place, skipped=out)

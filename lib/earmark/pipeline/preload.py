@@ -34,10 +34,7 @@ _source_times: dict[Path, int] = {}
 
 def start_server() -> ForkServer:
     """A server that is already importing what every notebook needs."""
-    search = filter(None, os.environ.get("PYTHONPATH", "").split(os.pathsep))
-    own = dict.fromkeys(THREAD_VARIABLES, "1")
-    own["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search))
-    server = ForkServer(hardware.PASSIVE_WAITING | kernel_environment() | own)
+    server = ForkServer(kernel_environment(1))
     preload(server, COMMON)
     return server
 
@@ -47,9 +44,14 @@ def preload(server: ForkServer, modules: Iterable[str]) -> None:
         server.prepare(f"{__name__}:import_modules", list(modules))
 
 
-def kernel_environment() -> dict[str, str]:
-    environment = {name: value for name, value in os.environ.items() if name != "JPY_PARENT_PID"}
-    return environment | {"MPLBACKEND": "module://matplotlib_inline.backend_inline"}
+def kernel_environment(threads: int, *first: Path) -> dict[str, str]:
+    """The variables of a kernel with so many threads, which looks for modules in `first` too."""
+    search = filter(None, [*map(str, first), *os.environ.get("PYTHONPATH", "").split(os.pathsep)])
+    own = dict.fromkeys(THREAD_VARIABLES, str(threads))
+    own["PYTHONPATH"] = os.pathsep.join(map(os.path.abspath, search))
+    own["MPLBACKEND"] = "module://matplotlib_inline.backend_inline"
+    inherited = {name: value for name, value in os.environ.items() if name != "JPY_PARENT_PID"}
+    return hardware.PASSIVE_WAITING | inherited | own
 
 
 class _FrameworkImported(BaseException):

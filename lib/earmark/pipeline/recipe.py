@@ -119,6 +119,9 @@ class Recipe:
     def notebook(self, name: str) -> NotebookFile:
         return read_notebook(shipped.find("notebooks", name, self.path.parent))
 
+    def defaults(self, notebook: NotebookFile) -> Tree:
+        return _Reader(self.path.parent, ()).settings(notebook.path.stem, notebook, {})
+
     def resolved(self, home: Path) -> str:
         """YAML with every default filled in: a recipe itself, once it is saved in `home`."""
         members = {name: spec.resolved() for name, spec in self.members.items()}

@@ -6,6 +6,7 @@ from pathlib import Path
 from earmark.data.out_folder import CHECKPOINT, keep_edits, set_aside, table_name
 from earmark.evaluation.event_board import EVENT_PRODUCTS
 from earmark.evaluation.leaderboard import BLEND_PRODUCTS
+from earmark.migration.out_records import adopt_old_records
 from earmark.pipeline.plan import Plan
 from earmark.pipeline.step import STAMP, Step
 from earmark.system.files import read_json
@@ -41,6 +42,7 @@ def reconcile(plan: Plan) -> list[str]:
     out, trainings = plan.out, {step.folder: step for step in plan.steps if step.trains}
     unfinished = {step.name for step in trainings.values() if not step.is_done()}
     due = [step for step in plan.steps if unfinished & set(step.needs) or not step.is_done()]
+    adopt_old_records(out)
     lines = keep_edits(out, [path for step in due for path in step.rewritten])
     for step in due:  # conclusions go first: they must never outlast what they rest on
         if not step.trains and (kept := _withdraw(step)):
@@ -54,6 +56,8 @@ def reconcile(plan: Plan) -> list[str]:
     ]
     for folder in stale:
         _retire(out, folder, trainings.get(folder))
+    for folder in set(out.glob(".work-*")) - {step.working_directory for step in due}:
+        lines.append(f"The files of an unfinished step are kept in {set_aside(out, folder)}.")
     earlier = _earlier(out)
     returned = sum(_bring_back(step, earlier.get(step.key)) for step in trainings.values())
     if stale:

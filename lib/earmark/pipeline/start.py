@@ -3,34 +3,24 @@
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
+from typing import Any
 
 from earmark.pipeline.preload import start_server
 from earmark.system import hardware
 
 
 def run(
-    recipe_name: str,
+    recipe: str,
     data: str = "demo",
     out: Path | None = None,
     changes: Sequence[str] = (),
     *,
-    jobs: int | None = None,
     dry_run: bool = False,
-    scheduler: str | None = None,
-    train_only: bool = False,
+    **options: Any,
 ) -> Path:
-    """Do whatever the experiment still lacks, and return its folder."""
+    """Do whatever the experiment still lacks, and return its folder. See `run.run_recipe`."""
     hardware.wait_passively()
     with nullcontext() if dry_run else start_server() as server:
-        from earmark.pipeline.run import sweep
+        from earmark.pipeline.run import run_recipe
 
-        return sweep(
-            recipe_name,
-            data,
-            out,
-            changes,
-            server,
-            jobs=jobs,
-            scheduler=scheduler,
-            train_only=train_only,
-        )
+        return run_recipe(recipe, data, out, changes, server, **options)

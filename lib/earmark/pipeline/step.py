@@ -1,12 +1,16 @@
 """One notebook execution, and the stamp on disk that says whether it is done."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from earmark.errors import OLD_IMPORTS
 from earmark.system.files import read_json, write_json
 
 STAMP = "step.json"
+WORK = "work"  # in a step's folder: what it left in its working directory
+FULL_DISK = ("no space left", "disk quota", "file too large")
+FULL_MEMORY = ("memoryerror", "resourceexhausted", "out of memory", "allocate memory")
 
 
 @dataclass(frozen=True)
@@ -20,21 +24,18 @@ class Failure:
     def of(cls, cell: int | None, kind: str, message: str) -> Failure:
         """An exception in a user's words, where it is one of the usual faults."""
         detail, text = " ".join(message.split())[:400], f"{kind} {message}".lower()
-        if any(sign in text for sign in ("no space left", "disk quota", "file too large")):
+        if any(sign in text for sign in FULL_DISK):
             return cls(cell, f"The disk is full ({detail}). Free some space and run again.")
-        if any(
-            sign in text
-            for sign in ("memoryerror", "resourceexhausted", "out of memory", "allocate memory")
-        ):
+        if any(sign in text for sign in FULL_MEMORY):
             advice = "Use fewer --jobs or a smaller batch_size, and run again."
             return cls(cell, f"Most likely out of memory ({detail}). {advice}")
-        if kind in ("ImportError", "ModuleNotFoundError") and "earmark" in text:
-            return cls(
-                cell,
-                f"{detail}. This notebook seems to be from an earlier Earmark. `earmark init NEW` "
-                "writes today's, and CHANGELOG.md says how to move your changes into them.",
-            )
+        if kind == "ImportError" and "from 'earmark" in text:
+            return cls(cell, f"{detail}. {OLD_IMPORTS}")
         return cls(cell, message if kind == "EarmarkError" else f"{kind}: {detail}")
+
+    @classmethod
+    def caused_by(cls, error: BaseException) -> Failure:
+        return cls.of(None, type(error).__name__, str(error))
 
 
 @dataclass(frozen=True)
@@ -44,7 +45,8 @@ class Step:
     `folder` holds the stamp, and a training's files. `products` are its other files in OUT.
     `editable` ones may be changed by the user without the step running again.
     `code` is the part of a training's key that its notebook and modules make.
-    `frameworks` are those that its notebook imports: "torch", "tensorflow", or none.
+    `inputs` has the content's fingerprint for each file that its parameters name.
+    `frameworks` are those that its notebook uses: "torch", "tensorflow", or none.
     """
 
     name: str
@@ -54,12 +56,13 @@ class Step:
     out: Path
     folder: Path
     needs: tuple[str, ...] = ()
+    inputs: dict[str, str] = field(default_factory=dict)
     products: tuple[str, ...] = ()
+    editable: tuple[str, ...] = ()
     code: str = ""
     member: str = ""
     rate: int | None = None
     fold: int | None = None
-    editable: tuple[str, ...] = ()
     frameworks: tuple[str, ...] = ()
 
     @property
@@ -75,6 +78,11 @@ class Step:
         return self.out / "notebooks" / f"{self.name}.ipynb"
 
     @property
+    def working_directory(self) -> Path:
+        """As deep as OUT/notebooks, so that the executed notebook's paths hold there too."""
+        return self.out / f".work-{self.key}"
+
+    @property
     def rewritten(self) -> list[Path]:
         """The files that running it replaces, and in which a user may have made notes."""
         return [self.executed, *(self.out / name for name in self.editable)]
@@ -85,23 +93,23 @@ class Step:
         return stamp if stamp.get("key") == self.key else {}
 
     def mark(self, state: str, **more: Any) -> None:
-        write_json(
-            self.folder / STAMP,
-            {"key": self.key, "state": state, "notebook": self.executed.name} | more,
-        )
+        stamp = {"key": self.key, "state": state, "notebook": self.executed.name}
+        write_json(self.folder / STAMP, stamp | more)
 
     def sizes(self) -> dict[str, int]:
-        places = [self.executed, self.folder, *(self.out / name for name in self.products)]
+        """The size of each file that it made, except hidden ones and those in `work`."""
+        places = [self.folder, *(self.out / name for name in self.products)]
         files = [file for place in places for file in (place, *place.rglob("*")) if file.is_file()]
-        return {
-            file.relative_to(self.out).as_posix(): -1
-            if file == self.executed
-            else file.stat().st_size
+        sizes = {
+            file.relative_to(self.out).as_posix(): file.stat().st_size
             for file in files
-            if file.name != STAMP and "/." not in f"/{file.relative_to(self.out).as_posix()}"
+            if file.name != STAMP and not file.is_relative_to(self.folder / WORK)
         }
+        if self.executed.is_file():  # its size is not compared, so that it may be saved again
+            sizes[f"notebooks/{self.executed.name}"] = -1
+        return {name: size for name, size in sizes.items() if "/." not in name}
 
     def is_done(self) -> bool:
-        """Finished under this key, with every file intact. The notebook may be re-saved."""
+        """Whether it finished under this key, and every file that it made is intact."""
         stamp = self.stamp()
         return stamp.get("state") == "done" and stamp["files"].items() <= self.sizes().items()

@@ -38,10 +38,12 @@ def cache_path(part: str, *names: str) -> Path:
 
 
 def record_in_cache(path: Path) -> None:
-    """Enter `path` in the ledger as Earmark's own, if it lies in the cache."""
+    """Enter `path` in the ledger as Earmark's own, with any files in it, if it is in the cache."""
     if path.is_relative_to(root := cache_folder()):
+        root.mkdir(parents=True, exist_ok=True)
+        places = [path, *path.rglob("*")] if path.is_dir() else [path]
         with (root / CACHE_LEDGER).open("a", encoding="utf-8") as ledger:
-            ledger.write(f"{path.relative_to(root).as_posix()}\n")
+            ledger.write("".join(f"{place.relative_to(root).as_posix()}\n" for place in places))
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from contextlib import closing, suppress
 from multiprocessing.connection import Connection
 from typing import Any, NoReturn, Self
 
-from earmark.system.processes import exit_with, kill_own_group
+from earmark.system.processes import WATCH_SECONDS, kill_own_group
 
 FORK, PREPARE = b"f", b"p"
 
@@ -114,10 +114,16 @@ def _answer(connection: Connection) -> None:
 
 
 def _work(connection: Connection, server: int) -> NoReturn:
+    def watch(*_: object) -> None:
+        if os.getppid() != server:
+            kill_own_group()
+
     os.setsid()
     try:
         signal.signal(signal.SIGCHLD, signal.SIG_DFL)
-        exit_with(server, group=True)
+        # A timer watches the server, and not a thread, so that this process may safely fork.
+        signal.signal(signal.SIGALRM, watch)
+        signal.setitimer(signal.ITIMER_REAL, WATCH_SECONDS, WATCH_SECONDS)
         _answer(connection)
     finally:
         kill_own_group()

@@ -4,16 +4,22 @@ import os
 import signal
 import threading
 import time
+import uuid
 import warnings
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Executor
-from typing import Any, NoReturn, TypeVar
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+from typing import Any, NoReturn
 
 from earmark.system import hardware
 
 WORTH_PROCESSES = 4000  # tasks times cores
 MOST_WORKERS = 16
-Result = TypeVar("Result")
+WATCH_SECONDS = 0.1
+HEARTBEAT = ".heartbeat"
+MISSED_POLLS = 900  # a minute and a half: network file systems show a change late
 
 
 def kill_own_group() -> NoReturn:
@@ -26,7 +32,7 @@ def exit_with(parent: int, *, group: bool = False) -> None:
 
     def watch() -> None:
         while os.getppid() == parent:
-            time.sleep(0.1)
+            time.sleep(WATCH_SECONDS)
         if group:
             kill_own_group()
         os._exit(1)
@@ -39,11 +45,11 @@ def _begin(parent: int) -> None:
     exit_with(parent)
 
 
-def process_pool(count: int) -> Executor:
+def process_pool(workers: int) -> Executor:
     """Fresh interpreters. Unlike multiprocessing's, they don't rerun the caller's script."""
     from joblib.externals import loky
 
-    return loky.ProcessPoolExecutor(count, initializer=_begin, initargs=(os.getpid(),))
+    return loky.ProcessPoolExecutor(workers, initializer=_begin, initargs=(os.getpid(),))
 
 
 def _call[Result](work: Callable[..., Result], task: tuple[Any, ...]) -> Result:
@@ -74,3 +80,44 @@ def spread[Result](
     finally:
         with warnings.catch_warnings(action="ignore"):  # that the other tasks are cancelled
             results.close()
+
+
+@contextmanager
+def heartbeat(out: Path) -> Iterator[str]:
+    """Keep changing a file in `out`, so that kernels on any machine end when this run does.
+
+    Yields the run's name. The file is rewritten in place, which works on a full disk.
+    """
+    run, stopped = uuid.uuid4().hex, threading.Event()
+
+    def beat() -> None:
+        for number in count():
+            with suppress(OSError), (out / HEARTBEAT).open("r+") as file:
+                file.write(f"{run} {number}")
+            if stopped.wait(1):
+                return
+
+    (out / HEARTBEAT).write_text(run)
+    thread = threading.Thread(target=beat, daemon=True)
+    thread.start()
+    try:
+        yield run
+    finally:
+        stopped.set()
+        thread.join()
+        (out / HEARTBEAT).unlink(missing_ok=True)
+
+
+class Monitor:
+    """Counts polls and not seconds, so that a laptop's sleep is not taken for the runner's end."""
+
+    def __init__(self, out: Path, run: str) -> None:
+        self.path, self.run, self.last, self.missed = out / HEARTBEAT, run, "", 0
+
+    def runner_is_alive(self) -> bool:
+        try:
+            text = self.path.read_text()
+        except FileNotFoundError:
+            return False
+        self.missed, self.last = self.missed + 1 if text == self.last else 0, text
+        return text.startswith(self.run) and self.missed < MISSED_POLLS

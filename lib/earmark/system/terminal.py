@@ -1,7 +1,7 @@
 """Printing. Users' text is never read as markup."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 from rich.console import Console
@@ -37,10 +37,14 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
 
 
+def print_lines(lines: Iterable[str]) -> None:
+    for line in lines:
+        console.print(printable(line))
+
+
 def print_facts(facts: Mapping[str, str]) -> None:
     width = max(map(len, facts), default=0) + 1
-    for name, value in facts.items():
-        console.print(printable(f"{name + ':':<{width}} {value}"))
+    print_lines(f"{name + ':':<{width}} {value}" for name, value in facts.items())
 
 
 def presentable(table: pd.DataFrame) -> pd.DataFrame:
