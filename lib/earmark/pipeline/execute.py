@@ -56,14 +56,13 @@ def execute(
 
 
 def _run(step: Step, server: ForkServer, environment: dict[str, str], run: str) -> Failure | None:
-    print_lines(keep_edits(step.out, step.rewritten))  # those saved since the run began
     step.working_directory.mkdir(exist_ok=True)
     with closing(server.fork()) as worker:
         call = "earmark.pipeline.headless:run_notebook"
         text, failure = worker.call(call, step, environment, run)
     with suppress(OSError):
         step.working_directory.rmdir()  # if it is empty
-    print_lines(keep_edits(step.out, [step.executed]))
+    print_lines(keep_edits(step.out, [step.executed]))  # if it was saved since the run began
     written.write(step.executed, text.encode())
     if failure:
         return failure

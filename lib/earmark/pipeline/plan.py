@@ -10,18 +10,14 @@ from earmark.data.dataset import Dataset
 from earmark.data.out_folder import final_fold, fold_folder, training_folder
 from earmark.data.scan_audio import file_stamp
 from earmark.errors import EarmarkError
-from earmark.evaluation.competition import headline_metric, submission_shape
-from earmark.evaluation.event_board import EVENT_PRODUCTS
-from earmark.evaluation.leaderboard import BLEND_PRODUCTS
+from earmark.evaluation.competition import chosen_metric, submission_shape
+from earmark.evaluation.targets import RESULTS, target_of
 from earmark.pipeline import keys, paths
 from earmark.pipeline.notebook_file import NotebookFile
 from earmark.pipeline.recipe import PSEUDO_LABELLER, Recipe, Tree
 from earmark.pipeline.step import Step
 from earmark.pipeline.sweeps import Variant, variants
 from earmark.system.files import digest
-
-ANALYSES = EDA, AUDIT, ENSEMBLE = "01_eda", "04_oof_analysis", "05_ensemble"
-EVENT_ANALYSES = EVENT_EDA, EVENT_ANALYSIS = "10_event_eda", "11_event_analysis"
 
 
 @dataclass(frozen=True)
@@ -89,7 +85,7 @@ class _Planner:
     ) -> None:
         spec, code = self.recipe.members[variant.family], self.code(variant.family)
         shared = {"code": code, "frameworks": keys.frameworks(spec.notebook, self.out)}
-        shaping = (code, self.dataset.fingerprint, headline_metric(self.dataset), weights)
+        shaping = (code, self.dataset.fingerprint, chosen_metric(self.dataset), weights)
         pretraining = self.add_pretraining(variant.family, corpus, shared) if corpus else None
         final = [final_fold(self.dataset.folds)] if self.recipe.top.final_fit else []
         for fold in [*self.folds, *final]:
@@ -154,16 +150,13 @@ class _Planner:
             self.add(self.step(name, notebook, values, needs, name, code, everything), **changes)
 
         tables = [f"members/{member}/{part}.csv" for member in members for part in ("oof", "test")]
-        chosen = {"member_names": list(members), "only_folds": top.only_folds}
-        blended = chosen | {"blends": self.blends(members)}
-        if dataset.events is None:
-            is_reviewed = bool(top.data.corrections or top.data.exclusions)
-            add(EDA, {}, [])
-            add(AUDIT, chosen | {"keep_suspects": is_reviewed}, trained, editable=("suspects.csv",))
-            add(ENSEMBLE, blended, trained, products=(*BLEND_PRODUCTS, *tables))
-        else:
-            add(EVENT_EDA, {}, [])
-            add(EVENT_ANALYSIS, blended, trained, products=(*EVENT_PRODUCTS, *tables))
+        chosen: Tree = {"member_names": list(members), "only_folds": top.only_folds}
+        target, is_reviewed = target_of(dataset), bool(top.data.corrections or top.data.exclusions)
+        add(target.eda, {}, [])
+        if target.audit:
+            add(target.audit, chosen | {"keep_suspects": is_reviewed}, trained)
+        chosen["blends"] = self.blends(members)
+        add(target.ensemble, chosen, trained, products=(*RESULTS, *tables))
 
     def blends(self, members: dict[str, Variant]) -> Tree:
         """Each blend with a weight for every rate and seed of its members."""

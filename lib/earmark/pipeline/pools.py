@@ -6,6 +6,7 @@ import os
 import queue
 import subprocess
 import sys
+import threading
 from collections.abc import Collection, Iterator, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
@@ -150,12 +151,14 @@ def local(steps: Sequence[Step], asked: int | None, server: ForkServer) -> Itera
 
 
 _free_slots: queue.SimpleQueue[dict[str, str]] = queue.SimpleQueue()
-for _slot in [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in hardware.gpus()] or [{}]:
-    _free_slots.put(_slot)
+_first_step = threading.Lock()  # never released: the step that gets it fills the queue
 
 
 def _on_dask(step: Step, settings: dict[str, str], threads: int | None, run: str) -> Failure | None:
     """A worker runs one step on each GPU that it sees, or one on its cores."""
+    if _first_step.acquire(blocking=False):
+        for slot in [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in hardware.gpus()] or [{}]:
+            _free_slots.put(slot)
     slot = _free_slots.get()
     try:
         with start_server() as server:

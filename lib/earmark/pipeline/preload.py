@@ -24,6 +24,8 @@ COMMON = (
     "ipykernel.debugger",
     "IPython.extensions.storemagic",
     "scipy.optimize",
+    "scipy.special",
+    "matplotlib.pyplot",
     "pandas.io.formats.html",
     "matplotlib.backends.backend_agg",
     "PIL.PngImagePlugin",

@@ -281,8 +281,8 @@ class _Reader:
                     raise EarmarkError(f"--set {key}: {part} has no keys of its own.")
             return [tree]
         for name, given in members.items():
-            old = old_parameters(str(given.get("notebook")))
-            own = [*old, *self.parameters_of(str(given.get("notebook")))]
+            notebook = str(given.get("notebook"))
+            own = [*old_parameters(notebook, self.parameters_of), *self.parameters_of(notebook)]
             own = own or list(self._member_notebook(f"members.{name}", given).parameters)
             own_keys = {*own} - {*FROM_RUNNER} | {"sample_rate"}
             pretrain = given.get("pretrain")

@@ -1,24 +1,21 @@
 """Bringing OUT in line with a plan: stale training goes aside, and matching training returns."""
 
-import shutil
 from pathlib import Path
 
-from earmark.data.out_folder import CHECKPOINT, keep_edits, set_aside, table_name
-from earmark.evaluation.event_board import EVENT_PRODUCTS
-from earmark.evaluation.leaderboard import BLEND_PRODUCTS
+from earmark.data.out_folder import CHECKPOINT, keep_edits, replaced_path, set_aside, table_name
+from earmark.evaluation.targets import RESULTS
 from earmark.migration.out_records import adopt_old_records
 from earmark.pipeline.plan import Plan
 from earmark.pipeline.step import STAMP, Step
 from earmark.system.files import read_json
 
 KEPT_NOTEBOOK = "executed.ipynb"
-MEMBER_TABLES = [
-    table_name(part, pooling) for part in ("oof", "test") for pooling in (None, "mean", "max")
-]
+TRAINING_FOLDERS = ("members/*/fold*", "members/*/final", "sources/*/members/*/fold*")
+MEMBER_TABLES = [table_name(part, how) for part in ("oof", "test") for how in (None, "mean", "max")]
 
 
 def _earlier(out: Path) -> dict[str, Path]:
-    """Set-aside trainings by key, a finished one where there is a choice."""
+    """The trainings in OUT/replaced by key, with a finished one where there is a choice."""
     stamps = {path.parent: read_json(path) for path in sorted(out.glob(f"replaced/*/{STAMP}"))}
     ranked = sorted(stamps, key=lambda folder: stamps[folder].get("state") == "done")
     return {stamps[folder].get("key", ""): folder for folder in ranked}
@@ -38,34 +35,30 @@ def states(plan: Plan) -> dict[str, str]:
 
 
 def reconcile(plan: Plan) -> list[str]:
-    """Leave in OUT only what is current, and return lines on what was moved."""
+    """Leave in OUT only what is current, and return sentences about what was moved."""
     out, trainings = plan.out, {step.folder: step for step in plan.steps if step.trains}
+    adopt_old_records(out)
     unfinished = {step.name for step in trainings.values() if not step.is_done()}
     due = [step for step in plan.steps if unfinished & set(step.needs) or not step.is_done()]
-    adopt_old_records(out)
-    lines = keep_edits(out, [path for step in due for path in step.rewritten])
-    for step in due:  # conclusions go first: they must never outlast what they rest on
-        if not step.trains and (kept := _withdraw(step)):
-            lines.append(f"The earlier blends and submissions are kept in {kept}.")
-    places = ("members/*/fold*", "members/*/final", "sources/*/members/*/fold*")
-    present = [folder for pattern in places for folder in out.glob(pattern)]
+    lines = keep_edits(out, [step.executed for step in due])
+    for step in due:  # results go first, so that none outlasts the trainings that it came from
+        if not step.trains:
+            lines += _withdraw(step)
+    for folder in set(out.glob(".work-*")) - {step.working_directory for step in due}:
+        lines.append(f"The files of an unfinished step are kept in {set_aside(out, folder)}.")
     stale = [
         folder
-        for folder in present
+        for pattern in TRAINING_FOLDERS
+        for folder in out.glob(pattern)
         if (not _is_usable(trainings[folder]) if folder in trainings else (folder / STAMP).exists())
     ]
     for folder in stale:
         _retire(out, folder, trainings.get(folder))
-    for folder in set(out.glob(".work-*")) - {step.working_directory for step in due}:
-        lines.append(f"The files of an unfinished step are kept in {set_aside(out, folder)}.")
-    earlier = _earlier(out)
-    returned = sum(_bring_back(step, earlier.get(step.key)) for step in trainings.values())
+    earlier, replaced = _earlier(out), out / "replaced"
     if stale:
-        lines.append(
-            f"Earlier trainings that don't match ({len(stale)}) are kept in {out / 'replaced'}."
-        )
-    if returned:
-        lines.append(f"{returned} matching trainings came back from {out / 'replaced'}.")
+        lines.append(f"Earlier trainings that don't match ({len(stale)}) are kept in {replaced}.")
+    if returned := sum(_bring_back(step, earlier.get(step.key)) for step in trainings.values()):
+        lines.append(f"{returned} matching trainings came back from {replaced}.")
     return lines
 
 
@@ -97,22 +90,20 @@ def _bring_back(step: Step, earlier: Path | None) -> bool:
 
 
 def _is_usable(step: Step) -> bool:
-    """Finished and whole, or unfinished under the same key and so able to resume."""
+    """Whether it is finished and whole, or unfinished under the same key and so able to resume."""
     stamp = step.stamp()
     return bool(stamp) and (stamp["state"] != "done" or step.is_done())
 
 
-def _withdraw(step: Step) -> Path | None:
-    """Take an analysis out of view. Returns where its blends and submissions went, if any."""
+def _withdraw(step: Step) -> list[str]:
+    """Take an analysis out of view. If it made the blends, they go to OUT/replaced."""
     (step.folder / STAMP).unlink(missing_ok=True)
     step.executed.unlink(missing_ok=True)
-    found = [
-        step.out / name
-        for name in dict.fromkeys([*BLEND_PRODUCTS, *EVENT_PRODUCTS])
-        if "metrics.json" in step.products and (step.out / name).exists()
-    ]
-    for path in found:
-        (step.folder / "blends").mkdir(parents=True, exist_ok=True)
-        shutil.move(path, step.folder / "blends" / path.name)
-    blends = step.folder / "blends"
-    return set_aside(step.out, blends) if blends.exists() else None
+    found = [name for name in RESULTS if name in step.products and (step.out / name).exists()]
+    if not found:
+        return []
+    kept = replaced_path(step.out, step.folder / "blends")
+    kept.mkdir()
+    for name in found:
+        (step.out / name).rename(kept / Path(name).name)
+    return [f"The earlier blends and submissions are kept in {kept}."]

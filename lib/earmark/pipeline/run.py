@@ -13,8 +13,9 @@ from earmark.data.out_folder import RECIPE, claimed, keep_edits, require_usable
 from earmark.data.summary import remarks, summary
 from earmark.errors import EarmarkError
 from earmark.evaluation.leaderboard import caption, leaderboard
+from earmark.evaluation.targets import target_kind
 from earmark.pipeline import keys, pools, reuse, trunk_check
-from earmark.pipeline.plan import ANALYSES, EVENT_ANALYSES, Plan, make_plan
+from earmark.pipeline.plan import Plan, make_plan
 from earmark.pipeline.preload import preload
 from earmark.pipeline.progress import Board, decoding_bar
 from earmark.pipeline.recipe import PSEUDO_LABELLER, Recipe, load_recipe
@@ -90,7 +91,8 @@ def run_recipe(
 
 def _prepare_notebooks(recipe: Recipe, layout: Layout, out: Path, server: ForkServer | None) -> None:
     """Check the imports of every notebook in the run, and have the server begin to make them."""
-    names = [*(EVENT_ANALYSES if layout.events else ANALYSES)]
+    kind = target_kind(events=bool(layout.events))
+    names = [name for name in (kind.eda, kind.audit, kind.ensemble) if name]
     if any(spec.teachers for spec in recipe.members.values()):
         names.append(PSEUDO_LABELLER)
     notebooks = [*(spec.notebook for spec in recipe.members.values()), *map(recipe.notebook, names)]

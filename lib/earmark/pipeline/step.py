@@ -43,7 +43,6 @@ class Step:
     """`key` is a fingerprint of all that shapes the result. `needs` names earlier steps.
 
     `folder` holds the stamp, and a training's files. `products` are its other files in OUT.
-    `editable` ones may be changed by the user without the step running again.
     `code` is the part of a training's key that its notebook and modules make.
     `inputs` has the content's fingerprint for each file that its parameters name.
     `frameworks` are those that its notebook uses: "torch", "tensorflow", or none.
@@ -58,7 +57,6 @@ class Step:
     needs: tuple[str, ...] = ()
     inputs: dict[str, str] = field(default_factory=dict)
     products: tuple[str, ...] = ()
-    editable: tuple[str, ...] = ()
     code: str = ""
     member: str = ""
     rate: int | None = None
@@ -81,11 +79,6 @@ class Step:
     def working_directory(self) -> Path:
         """As deep as OUT/notebooks, so that the executed notebook's paths hold there too."""
         return self.out / f".work-{self.key}"
-
-    @property
-    def rewritten(self) -> list[Path]:
-        """The files that running it replaces, and in which a user may have made notes."""
-        return [self.executed, *(self.out / name for name in self.editable)]
 
     def stamp(self) -> dict[str, Any]:
         """This step's stamp. One left by different work is no stamp."""

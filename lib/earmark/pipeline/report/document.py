@@ -3,8 +3,6 @@
 import html
 from pathlib import Path
 
-from earmark.system.files import digest, file_digest
-
 HERE = Path(__file__).parent
 POLICY = (
     "default-src 'none'; img-src data:; media-src data: file: 'self'; style-src 'unsafe-inline'"
@@ -20,8 +18,3 @@ def document(title: str, body: str, style: str = "") -> str:
         f'<meta http-equiv="Content-Security-Policy" content="{POLICY}">'
         f"<title>{html.escape(title)}</title><style>{style}</style></head><body>{body}</body></html>"
     )
-
-
-def design() -> str:
-    """A fingerprint of the code, template and style that make the pages."""
-    return digest([file_digest(path) for path in sorted(HERE.glob("*.*"))])

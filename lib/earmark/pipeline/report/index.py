@@ -1,5 +1,7 @@
-"""The report: a page for each notebook, and an index that opens with the answer."""
+"""The report: an index that opens with the result, a page for each notebook, and one of suspects."""
 
+import os
+from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
 from html import escape
@@ -9,59 +11,71 @@ from urllib.parse import quote
 import pandas as pd
 
 from earmark.data.dataset import Dataset
+from earmark.data.out_folder import keep_edits
 from earmark.data.summary import remarks, summary
-from earmark.errors import format_list, printable
+from earmark.errors import EarmarkError
 from earmark.evaluation.audit import newest_suspects
-from earmark.evaluation.event_metrics import EVENT_F1
 from earmark.evaluation.leaderboard import leaderboard, legend
-from earmark.pipeline.plan import EVENT_ANALYSIS, Plan
-from earmark.pipeline.report.document import design, document
-from earmark.pipeline.report.doubtful import doubtful_page
-from earmark.pipeline.report.folder import ReportFolder
+from earmark.evaluation.targets import target_of
+from earmark.pipeline.plan import Plan
+from earmark.pipeline.report.document import BACK, HERE, document
 from earmark.pipeline.step import Step
-from earmark.plots.fragments import facts_html, table_html
-from earmark.system.files import digest, file_digest, read_json
-from earmark.system.terminal import console, duration
+from earmark.plots.fragments import EXCERPT_SECONDS, facts_html, loudest, player_html, table_html
+from earmark.system import written
+from earmark.system.files import content_digest, digest, file_digest, read_json
+from earmark.system.terminal import duration
 
-INDEX, DOUBTFUL = "index.html", "doubtful-labels.html"
-ANALYSIS = "04_oof_analysis"
+DOUBTFUL = "doubtful-labels.html"
+MADE_FROM = b"<!-- Earmark made this page from "  # a page ends with this, and a fingerprint
+MOST_EXCERPTS = 200  # each adds 20 kB to the page
+EXCERPT_RATE = 32000
+FILES = ("submissions/*.csv", "events/*.csv", "metrics.json", "params.yaml", "clips.csv")
 
 
-def write_report(plan: Plan, dataset: Dataset, title: str) -> None:
-    """Bring OUT/report up to date. A page is rendered only if what it shows has changed."""
-    folder, look, pages = ReportFolder(plan.out), design(), [INDEX]
+def write_report(plan: Plan, dataset: Dataset, title: str) -> list[str]:
+    """Bring OUT/report up to date. Returns sentences about any edited pages that were kept."""
+    out, design = plan.out, content_digest(HERE)
+    pages: list[str] = []
+    said: list[str] = []
+
+    def write(name: str, render: Callable[[], str], *shown: str) -> None:
+        """A page is rendered only if what it shows has changed."""
+        path, ending = out / "report" / name, MADE_FROM + f"{digest(design, shown)} -->".encode()
+        if not (written.is_ours(path) and path.read_bytes().endswith(ending)):
+            content = render().encode(errors="replace") + ending
+            said.extend(keep_edits(out, [path]))
+            written.write(path, content)
+        pages.append(name)
+
     for step in (step for step in plan.steps if step.executed.exists()):
-        header, name = _header(step), f"{step.name}.html"
-        with suppress(ValueError):  # cut short by a kill or a full disk
-            key = digest(look, header, file_digest(step.executed))
-            folder.write(name, key, partial(_notebook_page, step.executed, header))
-            pages.append(name)
-    analysis = next((s for s in plan.steps if s.name == ANALYSIS and s.is_done()), None)
-    file, suspects = newest_suspects(plan.out)
-    if analysis and len(suspects) and suspects.index.isin(dataset.train.index).all():
-        key = digest(look, file, suspects.to_csv(), dataset.fingerprint, str(dataset.root))
-        folder.write(DOUBTFUL, key, partial(doubtful_page, plan.out, dataset, file, suspects))
-        pages.append(DOUBTFUL)
-    folder.keep_only(pages)
-
-    leads = _leads(plan.out, pages, file, len(suspects)) if analysis else []
+        header = _header(step)
+        with suppress(ValueError):  # the notebook was cut short by a kill or a full disk
+            render = partial(_notebook_page, step.executed, header)
+            write(f"{step.name}.html", render, header, file_digest(step.executed))
+    file, suspects = newest_suspects(out)
+    leads = _leads(out, pages)
+    if file and any(step.name == target_of(dataset).audit and step.is_done() for step in plan.steps):
+        if len(suspects) and suspects.index.isin(dataset.train.index).all():
+            render = partial(_doubtful_page, out, dataset, file, suspects)
+            write(DOUBTFUL, render, file, suspects.to_csv(), dataset.fingerprint, str(dataset.root))
+            link = f'<a href="{DOUBTFUL}">Doubtful labels</a>'
+            leads.append(f"{link}: {len(suspects):,} to listen to, listed in {_file(file)}.")
+        else:
+            leads.append(f"Doubtful labels: none, so {_file(file)} is empty.")
+    for path in out.glob("report/*.html"):
+        is_stale = path.name not in ("index.html", *pages) and written.is_ours(path)
+        if is_stale and MADE_FROM in path.read_bytes():
+            written.remove(path)
     body = [
         f"<h1>Earmark: {escape(title)}</h1>",
         *(_failure(step) for step in plan.steps if step.stamp().get("state") == "failed"),
-        _result(plan.out, leads + _event_leads(plan.out, pages)),
+        _result(out, leads),
         f"<h2>Notebooks</h2>{_grid(plan.steps)}",
         f"<h2>Data</h2>{facts_html(summary(dataset))}",
         *(f"<p>{escape(line)}</p>" for line in remarks(dataset)),
     ]
-    index = document(title, "\n".join(body))
-    folder.write(INDEX, digest(index), lambda: index)
-    if folder.moved:
-        console.print(
-            printable(
-                "Files in report/ that had a page's name, but are not as Earmark wrote them, are "
-                f"kept in {plan.out / 'replaced'}: {format_list((path.name for path in folder.moved), 3)}"
-            )
-        )
+    write("index.html", partial(document, title, "\n".join(body)), *body)
+    return said
 
 
 def _notebook_page(path: Path, header: str) -> str:
@@ -75,8 +89,13 @@ def _header(step: Step) -> str:
     if not step.trains:
         return ""
     fold = "pretraining" if step.fold is None else step.fold_name
-    values = {k: v for k, v in step.parameters.items() if k not in ("out", "data")}
-    items = "".join(f"<code>{escape(f'{k} = {v!r}')}</code> " for k, v in values.items())
+    values = {k: repr(v) for k, v in step.parameters.items() if k not in ("out", "data")}
+    if step.parameters.get("steps_per_clip"):
+        with suppress(OSError, ValueError, KeyError):  # it has no history of steps
+            ran = pd.read_csv(step.folder / "history.csv", usecols=["step"])["step"].max()
+            if ran != step.parameters["steps"]:
+                values["steps"] = f"{ran} (by steps_per_clip)"
+    items = "".join(f"<code>{escape(f'{k} = {v}')}</code> " for k, v in values.items())
     return (
         f"<header><p><b>Member {escape(step.member)}, {step.rate:,} Hz, {fold}</b></p>"
         f'<p class="values">Values used: {items}</p></header>'
@@ -100,34 +119,13 @@ def _failure(step: Step) -> str:
     return f'<div class="error">{_link(step, where)} failed: {escape(stamp["cause"])}</div>'
 
 
-def _leads(out: Path, pages: list[str], file: str, suspects: int) -> list[str]:
-    """Where to look next."""
-    leads = []
-    if f"{ANALYSIS}.html" in pages:
-        pairs = pd.DataFrame(read_json(out / "metrics.json").get("confused_pairs", [])[:3])
-        worst = [f"{row.label} taken for {row.guess} ({row.clips})" for row in pairs.itertuples()]
-        link = f'<a href="{ANALYSIS}.html#Confusions">Confusions</a>'
-        leads.append(f"{link}: {escape('; '.join(worst)) or 'none'}.")
-    if DOUBTFUL in pages:
-        link = f'<a href="{DOUBTFUL}">Doubtful labels</a>'
-        leads.append(f"{link}: {suspects:,} to listen to, listed in {_file(file)}.")
-    elif file:
-        leads.append(f"Doubtful labels: none, so {_file(file)} is empty.")
-    return leads
-
-
-def _event_leads(out: Path, pages: list[str]) -> list[str]:
-    page, classes = f"{EVENT_ANALYSIS}.html", read_json(out / "metrics.json").get("by_class", {})
-    if page not in pages:
-        return []
-    scores = {name: own[EVENT_F1] or 0 for name, own in classes.items()}
-    worst = [f"{name} ({scores[name]:.2f})" for name in sorted(scores, key=scores.__getitem__)]
-    tables = {"events/oof.csv": "out of fold", "events/test.csv": "in the test recordings"}
+def _leads(out: Path, pages: list[str]) -> list[str]:
+    """Links to the sections of the analyses that are worth reading next."""
     return [
-        f'<a href="{page}#The-classes">The classes</a>, worst first: {escape(format_list(worst, 3))}.',
-        f'<a href="{page}#Misses">Misses</a> and <a href="{page}#False-alarms">false alarms</a>, '
-        "to see and play.",
-        *(f"Detections {what}: {_file(k)}." for k, what in tables.items() if (out / k).exists()),
+        f'<a href="{name}.html#{title.replace(" ", "-")}">{escape(title)}</a>: {escape(text)}'
+        for name, sections in read_json(out / "metrics.json").get("sections", {}).items()
+        for title, text in sections.items()
+        if f"{name}.html" in pages
     ]
 
 
@@ -139,12 +137,7 @@ def _result(out: Path, leads: list[str]) -> str:
     answer = escape(" ".join(said.get("answer", [])))
     if submit := said.get("submit"):
         answer = answer.replace(f"Submit {escape(submit)}", f"Submit {_file(submit)}")
-    elif EVENT_F1 not in board:
-        answer += " The data has no test clips. To ship or enter the model, use earmark export."
-    files = [path.relative_to(out).as_posix() for path in sorted(out.glob("submissions/*.csv"))]
-    files += [
-        name for name in ("metrics.json", "params.yaml", "clips.csv") if (out / name).exists()
-    ]
+    files = [str(path.relative_to(out)) for pattern in FILES for path in sorted(out.glob(pattern))]
     return (
         "".join(f'<p class="warning">{escape(line)}</p>' for line in said.get("warnings", []))
         + f'<p class="answer">{answer}</p><ul>{"".join(f"<li>{lead}</li>" for lead in leads)}</ul>'
@@ -153,9 +146,7 @@ def _result(out: Path, leads: list[str]) -> str:
     )
 
 
-def _cell(step: Step | None) -> str:
-    if step is None:
-        return "<td></td>"
+def _cell(step: Step) -> str:
     stamp = step.stamp()
     state = stamp.get("state", "not run").replace("running", "interrupted")
     text = f"done, {duration(stamp['seconds'])}" if state == "done" else state
@@ -164,25 +155,44 @@ def _cell(step: Step | None) -> str:
 
 
 def _grid(steps: list[Step]) -> str:
-    by_place = {
-        (step.member, step.fold): step for step in steps if step.fold is not None and step.trains
-    }
-    folds = sorted({fold for _, fold in by_place})
-    rates = {step.member: step.rate for step in by_place.values()}
-    names = {fold: step.fold_name for (_, fold), step in by_place.items()}
-    head = "".join(f"<th>{names[fold]}</th>" for fold in folds)
-    rows = [
-        f"<tr><th>{escape(member)}</th><td>{rate}</td>"
-        f"{''.join(_cell(by_place.get((member, fold))) for fold in folds)}</tr>"
-        for member, rate in rates.items()
-    ]
-    others = [
-        f"<tr><th>{escape(step.name)}</th>{_cell(step)}</tr>"
-        for step in steps
-        if step.fold is None or not step.trains
-    ]
+    """A table of the steps that are no fold of a member, and one of members by fold."""
+    folds = [step for step in steps if step.trains and step.fold is not None]
+    head = "".join(dict.fromkeys(f"<th>{step.fold_name}</th>" for step in folds))
+    rows = {step.member: f"<tr><th>{escape(step.member)}</th>" for step in folds}
+    for step in folds:
+        rows[step.member] += _cell(step)
+    others = [f"<tr><th>{escape(s.name)}</th>{_cell(s)}</tr>" for s in steps if s not in folds]
     return (
-        f"<table><tbody>{''.join(others)}</tbody></table>"
-        f'<div class="output"><table><thead><tr><th></th><th>Hz</th>{head}</tr></thead>'
-        f"<tbody>{''.join(rows)}</tbody></table></div>"
+        f'<div class="output"><table><tbody>{"".join(others)}</tbody></table></div>'
+        f'<div class="output"><table><thead><tr><th></th>{head}</tr></thead>'
+        f"<tbody>{'</tr>'.join(rows.values())}</tbody></table></div>"
     )
+
+
+def _doubtful_page(out: Path, dataset: Dataset, file: str, suspects: pd.DataFrame) -> str:
+    """The page of doubtful labels, with a player for each."""
+    rows = dataset.train.loc[suspects.index]
+    cards = [
+        f"<li><b>{escape(row['label'] or 'no label')}</b>, or {escape(row['suggested'])}? "
+        f"({row['score']:.2f})<br><small>{escape(row['fname'])}</small>"
+        f"{_player(out, dataset, rows[at : at + 1], excerpt=at < MOST_EXCERPTS)}</li>"
+        for at, row in enumerate(suspects.to_dict("records"))
+    ]
+    about = (
+        f"These are the {len(suspects):,} clips of {_file(file)}, with the likeliest mistake "
+        "first. Each shows its label, the prediction, and the chance that the label is wrong. "
+        f"A player has the loudest {EXCERPT_SECONDS} seconds."
+    )
+    if len(cards) > MOST_EXCERPTS:
+        about += f" After the first {MOST_EXCERPTS}, it plays the file in the data folder."
+    body = f'{BACK}<h1>Doubtful labels</h1><p>{about}</p><ol class="clips">{"".join(cards)}</ol>'
+    return document("Doubtful labels", body)
+
+
+def _player(out: Path, dataset: Dataset, row: pd.DataFrame, *, excerpt: bool) -> str:
+    if excerpt:
+        with suppress(EarmarkError, OSError):  # the file has changed since it was read
+            (wave,) = dataset.split(row, EXCERPT_RATE).waves()
+            return player_html(loudest(wave, EXCERPT_RATE), EXCERPT_RATE)
+    path = os.path.relpath(dataset.root / row["path"].iloc[0], out / "report")
+    return f'<audio controls preload="none" src="{quote(os.fsencode(path))}"></audio>'

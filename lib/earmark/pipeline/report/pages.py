@@ -22,6 +22,8 @@ from earmark.pipeline.report.document import BACK, HERE, document
 
 PREFERRED = ["text/html", "text/markdown", "image/svg+xml", "text/latex"]
 PREFERRED += ["image/png", "image/jpeg", "text/plain"]
+PNG_WIDTH = slice(16, 20)  # where a PNG's header has it
+SMALLEST_SCALE = 0.65  # on a phone, a picture scrolls sideways rather than shrink further
 ACTIVE = ["script", "iframe", "object", "embed", "meta", "base", "link", "form"]
 MAYBE_ACTIVE = re.compile(rf"<({'|'.join(ACTIVE)})|[\s\"'/]on[a-z]+\s*=", re.IGNORECASE)
 
@@ -94,8 +96,14 @@ def _python(source: str) -> str:
 def _image(output: dict[str, Any], kind: str) -> str:
     data = output["data"][kind]
     encoded = base64.b64encode(data.encode()).decode() if kind == "image/svg+xml" else data
-    alt = html.escape(output["metadata"].get(kind, {}).get("alt", ""))
-    return f'<img alt="{alt}" src="data:{kind};base64,{html.escape(encoded)}">'
+    facts = output["metadata"].get(kind, {})
+    width = facts.get("width", 0)
+    if kind == "image/png" and not width:
+        width = int.from_bytes(base64.b64decode(data[:32])[PNG_WIDTH])
+    return (
+        f'<img alt="{html.escape(facts.get("alt", ""))}" src="data:{kind};base64,'
+        f'{html.escape(encoded)}" style="min-width: {int(width) * SMALLEST_SCALE:.0f}px">'
+    )
 
 
 def _inert(fragment: str) -> str:
