@@ -52,11 +52,12 @@ def until_mid_fold(out):
 
 
 def kernels_of(process):
-    """They are the only processes below it that work in OUT/notebooks."""
+    """They are the only processes below it in a step's working directory."""
     found = []
     for child in process.children(recursive=True):
         with contextlib.suppress(psutil.Error):
-            found += [child] * child.cwd().endswith("notebooks")
+            if "/.work-" in child.cwd():
+                found.append(child)
     return found
 
 
@@ -210,7 +211,7 @@ def test_what_a_user_put_in_out_survives_a_rerun(toy, finished, tmp_path):
     for name in [*files, *(path.name for path in notebooks)]:
         assert f"Mine: {name}.".encode() in everything, name
     assert "04_oof_analysis.ipynb may hold your changes" in text and "01_eda" not in text
-    assert "Files in report/" in text
+    assert "report/index.html may hold your changes" in text
     assert (out / files[0]).exists() and (out / files[2]).exists()
     assert "your changes" not in earmark(*toy, "--set", "steps=6", "--out", out)
 
@@ -307,3 +308,31 @@ def test_folds_are_never_trained_on_two_versions_of_a_notebook(toy, tmp_path):
         toy_recipe(tmp_path, code=TOY_CODE.replace("0.1", "0.2"))
         assert "fold2.ipynb: Its code is not what the run began with" in runner.communicate()[0]
     assert not (tmp_path / "out/submission.csv").exists()
+
+
+def test_folds_side_by_side_keep_their_own_files(toy, tmp_path):
+    code = f"open('best.pt', 'w').write(str(fold))\n{TOY_CODE}"
+    command = ["run", toy_recipe(tmp_path, code), *toy[2:], "--jobs", 2, "--out", tmp_path / "out"]
+    earmark(*command)
+    kept = sorted(tmp_path.glob("out/members/*/fold*/work/best.pt"))
+    assert [path.read_text() for path in kept] == ["1", "2"]
+    assert not list(tmp_path.glob("out/.work*"))
+    kept[0].unlink()
+    assert "All 5 notebooks are up to date" in earmark(*command)
+
+
+def test_a_named_file_reaches_the_notebook_and_must_not_change(toy, tmp_path):
+    write_text(tmp_path / "noise/a.txt", "hum")
+    code = TOY_CODE.replace("exec(fault)", "pass")
+    code += "assert open(fault + 'a.txt').read() == 'hum'\nif fold == 2: open(fault + 'b', 'w')"
+    command = ["run", toy_recipe(tmp_path, code), *toy[2:], "--set", "fault=noise/", "--jobs", 1]
+    text = earmark(*command, "--out", "out", cwd=tmp_path, ok=False)
+    assert "fold1: done" in text and "fold2.ipynb: ../../noise/, which a parameter names" in text
+    assert not any(str(tmp_path) in p.read_text() for p in tmp_path.glob("out/notebooks/*.ipynb"))
+
+
+def test_old_imports_stop_the_run_before_any_training(toy, tmp_path):
+    recipe = toy_recipe(tmp_path, display="from earmark.display import page")
+    text = earmark("run", recipe, *toy[2:], "--out", tmp_path / "out", ok=False)
+    assert "earmark.display.page" in text and "CHANGELOG.md" in text
+    assert not (tmp_path / "out").exists()

@@ -35,14 +35,10 @@ def test_clearing_removes_what_earmark_wrote_and_nothing_else(cache, tmp_path, c
     assert "arrays/north" in capsys.readouterr().out
 
 
-def test_a_cache_without_a_ledger_is_cleared(cache):
-    names = [f"arrays/wave-16000-{ID[:12]}/01/{ID}", f"arrays/embedding-{ID}/01/{ID}"]
-    names += [f"surveys/{ID}.json", f"surveys/trunk-{ID}", f"surveys/.{ID[:12]}.partial.json"]
-    names += ["fetched/yamnet.pth", "fetched/.yamnet.pth.lock", "fetched/.fsdkaggle2018.lock"]
-    names += ["fetched/fsdkaggle2018/FSDKaggle2018.audio_train/00044347.wav"]
-    names += [f"fetched/esc50/ESC-50-{'3' * 40}/audio/1-100032-A-0.wav"]
-    for name in names:
-        write_text(cache / name, "")
+def test_what_a_killed_run_left_is_cleared_too(cache):
+    write_text(cache_path("fetched", "a.onnx"), "")
+    for name in (".a.onnx.lock", f".{ID[:12]}.partial.onnx"):
+        write_text(cache / "fetched" / name, "")
     show(clear=True)
     assert not list(cache.iterdir())
 
@@ -53,3 +49,6 @@ def test_a_data_set_that_holds_a_users_file_stays_whole(cache):
     before = files(folder)
     show(clear=True)
     assert files(folder) == before
+    (folder / "corrections.csv").unlink()
+    show(clear=True)
+    assert not folder.exists()

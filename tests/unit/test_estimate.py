@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 from helpers import earmark, tones, toy_recipe
 
-from earmark.pipeline.estimate import Estimate
+from earmark.pipeline.progress import Estimate
 from earmark.pipeline.step import Step
 
 

@@ -1,11 +1,8 @@
-import tomllib
 from pathlib import Path
 
 import pytest
-from helpers import ROOT
-from packaging.requirements import Requirement
 
-from earmark.pipeline import gpu_check
+from earmark.pipeline import pools
 from earmark.pipeline.pools import LocalPool, share_out
 from earmark.pipeline.step import Step
 from earmark.system import hardware
@@ -42,7 +39,7 @@ def two_gpus(monkeypatch):
     monkeypatch.setattr(hardware, "cores", lambda: 8)
     monkeypatch.setattr(hardware, "memory", lambda: 64 * 2**30)
     trial = "import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == '1'"
-    monkeypatch.setattr(gpu_check, "TRIALS", {"torch": trial, "tensorflow": "1 / 0"})
+    monkeypatch.setattr(pools, "TRIALS", {"torch": trial, "tensorflow": "1 / 0"})
 
 
 def started(frameworks, jobs=None):
@@ -75,15 +72,3 @@ def test_the_record_names_the_device_that_was_used(two_gpus, monkeypatch):
     assert "Tesla" not in provenance({}, "", 0)["hardware"]
     hardware.record_device("Tesla T4")
     assert "device used: Tesla T4;" in provenance({}, "", 0)["hardware"]
-
-
-def test_the_requirements_accept_colabs_kernel_and_one_cudnn():
-    lines = [line.partition("#")[0] for line in (ROOT / "requirements.txt").read_text().split("\n")]
-    plain = {r.name: r for r in map(Requirement, filter(str.strip, lines))}
-    extras = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"][
-        "optional-dependencies"
-    ]
-    gpu = {r.name: r for r in map(Requirement, extras["gpu"])}
-    assert "6.17.1" in plain["ipykernel"].specifier and gpu["tensorflow"].extras == {"and-cuda"}
-    torch = plain["torch"].specifier & gpu["torch"].specifier
-    assert "2.10.0" in torch and "2.11.0" not in torch

@@ -7,8 +7,8 @@ import nbformat
 import pytest
 
 from earmark.pipeline import preload
-from earmark.pipeline.heartbeat import heartbeat
 from earmark.pipeline.step import Step
+from earmark.system.processes import heartbeat
 
 
 @pytest.fixture(scope="module")
@@ -22,12 +22,12 @@ def printed(server, folder, before, *cells):
     """What the last cell prints. The worker first runs `before`, with `preload` imported."""
     notebook = nbformat.v4.new_notebook(cells=[nbformat.v4.new_code_cell(c) for c in cells])
     nbformat.write(notebook, folder / "n.ipynb")
-    (folder / "notebooks").mkdir()
     step = Step("n", folder / "n.ipynb", {"fold": 3, "band": (4, 9)}, "", folder, folder)
+    step.working_directory.mkdir()
     with closing(server.fork()) as worker, heartbeat(folder) as run:
         worker.call("builtins:exec", f"from earmark.pipeline import preload\n{before}", {})
         text, failure = worker.call(
-            "earmark.pipeline.headless:run_notebook", step, preload.kernel_environment(), run
+            "earmark.pipeline.headless:run_notebook", step, preload.kernel_environment(1), run
         )
     assert failure is None
     return "".join(json.loads(text)["cells"][-1]["outputs"][0]["text"]).strip()
@@ -46,3 +46,13 @@ def test_a_notebook_gets_its_parameters_and_a_module_that_it_wrote(server, tmp_p
 def test_preloaded_modules_are_dropped_once_the_library_is_edited(server, tmp_path, edit, kept):
     cell = "import sys; print('earmark.data.labels' in sys.modules)"
     assert printed(server, tmp_path, edit, cell) == kept
+
+
+def test_starting_a_kernel_gives_no_deprecation_warning(server, tmp_path):
+    """Python warns when a process with threads forks, and of asyncio's old calls."""
+    log = tmp_path / "warnings.txt"
+    before = f"""import warnings
+warnings.simplefilter("always", DeprecationWarning)
+warnings.showwarning = lambda *said, file=open({str(log)!r}, "a", 1): print(said, file=file)"""
+    assert printed(server, tmp_path, before, "print(fold)") == "3"
+    assert log.read_text() == ""

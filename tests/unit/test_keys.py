@@ -1,13 +1,15 @@
 """What a training's key covers, and what it leaves out."""
 
 import json
+import re
 import shutil
 
 import pytest
 from helpers import ROOT
 
+from earmark.errors import EarmarkError
 from earmark.pipeline import keys
-from earmark.pipeline.notebook_file import NotebookFile
+from earmark.pipeline.notebook_file import NotebookFile, read_notebook
 from earmark.system.files import write_text
 
 
@@ -21,9 +23,7 @@ def key_of(folder, code, **more):
 
 def test_only_training_code_is_in_a_trainings_key(tmp_path):
     plain = key_of(tmp_path, "x = 1")
-    assert (
-        plain == key_of(tmp_path, "x = 1  # why") == key_of(tmp_path, "x = 1", display="2")
-    )
+    assert plain == key_of(tmp_path, "x = 1  # why") == key_of(tmp_path, "x = 1", display="2")
     assert plain != key_of(tmp_path, "x = 2")
     assert key_of(tmp_path, "%time x = 1\n# why") == key_of(tmp_path, "%time x = 1")
 
@@ -76,7 +76,7 @@ def test_files_that_a_notebook_ignores_or_writes_are_not_in_the_key(tmp_path):
     cells = [("%%writefile made.py\nx = 1", []), ("import made", [])]
     written = NotebookFile(tmp_path / "n.ipynb", cells, {})
     before = keys.training_key(written, tmp_path / "out")
-    for name in ("out/notebooks/made.py", "unused.py"):
+    for name in ("out/.work-1/made.py", "unused.py"):
         write_text(tmp_path / name, "x = 1")
     assert keys.training_key(written, tmp_path / "out") == before
 
@@ -87,44 +87,81 @@ def package(tmp_path_factory):
     return shutil.copytree(ROOT / "lib/earmark", copy, ignore=shutil.ignore_patterns("*.pyc"))
 
 
+TRAINING_NOTEBOOKS = sorted((ROOT / "notebooks").glob("*_train_*.ipynb"))
+
+
+@pytest.mark.parametrize("path", TRAINING_NOTEBOOKS, ids=lambda path: path.stem)
+def test_a_shipped_trainings_key_covers_training_and_no_more(tmp_path, path):
+    covered = set(keys.training_files(read_notebook(path), tmp_path))
+    assert {"fold", "data/clips", "inference/decode", "evaluation/metrics"} <= covered
+    unwanted = "blend|event_(met|mat|fit|boa|gra)|leaderboard|search|submi|review|report|groups"
+    assert [name for name in covered if re.search(unwanted, name)] == []
+    assert {name.partition("/")[0] for name in covered}.isdisjoint(
+        ["readers", "plots", "pipeline", "commands", "migration"]
+    )
+
+
 @pytest.mark.parametrize(
-    ("modules", "retrains"),
+    ("code", "module", "retrains"),
     [
-        ("training/batches.py", True),
-        ("inference/decode.py", True),
-        ("data/clips.py", True),
-        ("fold.py", True),
-        ("readers/*.py", False),
-        ("readers/reading.py", False),
-        ("plots/*.py", False),
-        ("pipeline/**/*.py", False),
-        ("commands/*.py", False),
-        ("system/downloads.py", False),
+        ("em.open_fold()", "training/loop", True),
+        ("em.open_fold()", "evaluation/blend", False),
+        ("em.fit_blend_weights()", "evaluation/blend", True),
+        ("em.show()", "plots/page", False),
+        ("x = 1", "training/schedule", False),
+        ("getattr(em, name)", "training/schedule", True),
+        ("from earmark import Schedule", "training/schedule", True),
+        ("import earmark\nearmark.Schedule()", "training/schedule", True),
     ],
 )
-def test_which_modules_a_training_depends_on(package, monkeypatch, modules, retrains):
+def test_an_edit_of_earmark_retrains_what_uses_it(package, monkeypatch, code, module, retrains):
     monkeypatch.setattr(keys, "PACKAGE", package)
-    path = ROOT / "notebooks/02_train_densenet.ipynb"
-    shipped = NotebookFile(path, keys.code_cells(path), {})
-    before, files = keys.training_key(shipped, package), list(package.glob(modules))
-    for file in files:
-        file.write_text(file.read_text() + "\nEDITED = 1\n")
-    assert files and (keys.training_key(shipped, package) != before) == retrains
+    before, file = key_of(package, code, display="import earmark as em"), package / f"{module}.py"
+    file.write_text(file.read_text() + "\nEDITED = 1\n")
+    assert (key_of(package, code, display="import earmark as em") != before) == retrains
 
 
-def test_earmarks_messages_are_not_in_the_key(tmp_path, monkeypatch):
-    monkeypatch.setattr(keys, "PACKAGE", tmp_path)
+def test_earmarks_messages_are_not_in_the_key(package, monkeypatch):
+    monkeypatch.setattr(keys, "PACKAGE", package)
 
     def after(limit, words):
         text = f"if x > {limit}:\n    print('{words}')\n    raise Error(f'{words} {{x}}')"
-        write_text(tmp_path / "readers/synth.py", text)
-        return key_of(tmp_path, "from earmark.readers import synth")
+        write_text(package / "training/mine.py", text)
+        return key_of(package, "from earmark.training import mine")
 
     assert after(1, "Old") == after(1, "New") != after(2, "New")
 
 
-def test_a_steps_frameworks_are_those_that_the_users_code_imports(tmp_path):
+@pytest.mark.parametrize(
+    ("code", "expected"),
+    [
+        ("import mine", ("torch",)),
+        ("em.frozen_trunk('yamnet', 16000)", ("torch",)),
+        ("from keras import ops", ("tensorflow",)),
+        ("import torchlike\nem.open_fold()", ()),
+    ],
+)
+def test_a_steps_frameworks_are_those_that_its_code_uses(tmp_path, code, expected):
     write_text(tmp_path / "notebooks/mine.py", "from torch import nn")
-    codes = ("import mine", "from keras import ops", "from earmark.fold import open_fold")
-    found = [keys.frameworks(notebook(tmp_path, code), tmp_path) for code in codes]
-    assert found == [("torch",), ("tensorflow",), ()]
+    assert keys.frameworks(notebook(tmp_path, code, "import earmark as em"), tmp_path) == expected
+
+
+@pytest.mark.parametrize(
+    "code",
+    [
+        "from earmark.display import page",
+        "import earmark.runtime.windows",
+        "from earmark.parameters import Rate",
+        "from earmark.training.batches import gone",
+        "from earmark.data import split",
+    ],
+)
+def test_imports_that_are_gone_point_to_the_changelog(tmp_path, code):
+    with pytest.raises(EarmarkError, match="CHANGELOG"):
+        keys.require_current_imports(notebook(tmp_path, code), tmp_path)
+
+
+def test_imports_that_work_are_accepted(tmp_path):
+    code = "import earmark.data, earmark as em\nfrom earmark.fold import Fold\nem.errors, em.show"
+    for own in [notebook(tmp_path, code), *map(read_notebook, TRAINING_NOTEBOOKS)]:
+        assert keys.require_current_imports(own, tmp_path) is None

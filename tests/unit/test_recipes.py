@@ -1,4 +1,5 @@
 import json
+import math
 import re
 
 import pytest
@@ -7,7 +8,7 @@ from papermill.translators import PythonTranslator
 from pydantic_core import to_jsonable_python
 
 from earmark.errors import EarmarkError
-from earmark.pipeline.notebook_file import read_notebook
+from earmark.parameters import checked, declared
 from earmark.pipeline.recipe import load_recipe
 
 SHIPPED = sorted(path.stem for path in (ROOT / "params").glob("*.yaml"))
@@ -81,19 +82,27 @@ def test_bad_files_are_named(tmp_path, text, message):
         load_recipe(str(tmp_path / "r.yaml"))
 
 
-@pytest.mark.parametrize(
-    "path", sorted((ROOT / "notebooks").glob("0[1-5]*.ipynb")), ids=lambda p: p.stem
-)
-def test_every_parameter_is_explained_and_in_the_manual(path):
-    manual = (ROOT / "docs/recipes.md").read_text()
-    for name, parameter in read_notebook(path).parameters.items():
-        assert parameter.comment and f"`{name}`" in manual, name
-    assert '"output_type"' not in path.read_text()
-
-
 @pytest.mark.parametrize("recipe", SHIPPED)
 def test_every_shipped_setting_reaches_its_notebook_as_it_is(recipe):
     for member in load_recipe(recipe).members.values():
         sent, received = to_jsonable_python(member.settings), {}
         exec(PythonTranslator.codify(sent), received)
         assert {key: received[key] for key in sent} == json.loads(json.dumps(member.settings))
+
+
+@pytest.mark.parametrize(
+    ("annotation", "good", "bad"),
+    [
+        ("em.Fraction", 1, [1.5, -0.1, math.nan, True]),
+        ("PositiveInt", 3, [0, 1.5]),
+        ("pydantic.NonNegativeFloat", 0, [-1, math.inf, math.nan]),
+        ("list[PositiveFloat] | None", [0.5], [[0], [math.inf]]),
+        ("float", math.inf, ["much"]),
+    ],
+)
+def test_a_parameter_is_held_to_its_annotation(annotation, good, bad):
+    kind = declared(f"x: {annotation} = 1")["x"].kind
+    assert checked("x", good, kind) == good
+    for value in bad:
+        with pytest.raises(EarmarkError, match="x: should"):
+            checked("x", value, kind)

@@ -1,3 +1,5 @@
+import shutil
+
 import nbformat
 import pandas as pd
 import pytest
@@ -7,11 +9,10 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook, new_outp
 
 from earmark.evaluation import audit
 from earmark.pipeline.plan import Plan
-from earmark.pipeline.report import doubtful, pages
+from earmark.pipeline.report import index, pages
 from earmark.pipeline.report.index import write_report
 from earmark.pipeline.step import Step
-from earmark.plots import page
-from earmark.system.files import write_json
+from earmark.system import written
 
 SVG = '<svg xmlns="http://www.w3.org/2000/svg"/>'
 
@@ -56,8 +57,8 @@ def test_a_page_keeps_every_kind_of_output_and_runs_nothing(dataset, tmp_path):
     step = executed(tmp_path, "t", *cells, member="m-8000", rate=8000, fold=2)
     step.mark("failed", cell=3, cause="<u>why</u>")
     report(tmp_path, dataset, step)
-    found, index = parsed(tmp_path, "t"), parsed(tmp_path, "index")
-    assert not found.select("script, u, [onclick], h2 a") and not index.select("u, i")
+    found, start = parsed(tmp_path, "t"), parsed(tmp_path, "index")
+    assert not found.select("script, u, [onclick], h2 a") and not start.select("u, i")
     assert found.select("img[src^='data:image/svg']") and found.select("#kept, #Confusions")[1]
     assert (
         found.strong.text == "strong" and found.select("math msup") and found.select("math mfrac")
@@ -65,8 +66,8 @@ def test_a_page_keeps_every_kind_of_output_and_runs_nothing(dataset, tmp_path):
     assert all(f"<u>{word}</u>" in found.text for word in ("plain", "printed", "raised", "prose"))
     assert "fallback" not in found.text and "m-8000, 8,000 Hz, fold 2" in found.header.text
     assert found.text.index("steps = 7") < found.text.index("steps = 100")
-    assert index.select_one(".error a")["href"] == "t.html#cell-3"
-    assert "show" in found.select_one("#cell-3").text and "犬" in index.text
+    assert start.select_one(".error a")["href"] == "t.html#cell-3"
+    assert "show" in found.select_one("#cell-3").text and "犬" in start.text
 
 
 def test_only_changed_pages_are_rendered(dataset, tmp_path, monkeypatch):
@@ -85,7 +86,8 @@ def test_no_file_of_the_users_is_lost(dataset, tmp_path, recorded):
     steps = [executed(tmp_path, name, new_code_cell("1")) for name in "abcd"]
     report(tmp_path, dataset, *steps)
     if not recorded:  # as in format 1
-        write_json(tmp_path / "steps/report.json", {"key": "old"})
+        shutil.rmtree(tmp_path / "report" / written.RECORDS)
+    written.write(tmp_path / "report/review.html", b"made by another command")
     for name in ("notes", "a", "b"):
         (tmp_path / "report" / f"{name}.html").write_text(f"my {name}")
     report(tmp_path, dataset, steps[0], steps[3])
@@ -93,10 +95,11 @@ def test_no_file_of_the_users_is_lost(dataset, tmp_path, recorded):
     assert [path.read_text() for path in tmp_path.glob("replaced/*-a.html")] == ["my a"]
     assert parsed(tmp_path, "a").select("#cell-1")
     assert (tmp_path / "report/c.html").exists() != recorded
+    assert (tmp_path / "report/review.html").exists()
 
 
 def test_every_clip_on_the_newest_list_plays(dataset, tmp_path, monkeypatch):
-    monkeypatch.setattr(doubtful, "MOST_EXCERPTS", 2)
+    monkeypatch.setattr(index, "MOST_EXCERPTS", 2)
     rows = dataset.train.assign(suggested="犬", score=0.5)[audit.COLUMNS]
     audit.write_suspects(tmp_path, rows[:1]).write_text("my review")
     audit.write_suspects(tmp_path, rows)
@@ -108,9 +111,10 @@ def test_every_clip_on_the_newest_list_plays(dataset, tmp_path, monkeypatch):
     assert found.select("a[href='../suspects-2.csv']") and not found.select("i")
 
 
-def test_names_that_a_chart_cannot_show_are_numbered():
-    names = pd.Index(["café", "犬", "x" * 40 + "a" + "x" * 40, "x" * 40 + "b" + "x" * 40])
-    drawn = page.figure(1, 1)
-    shown = page.legible(drawn, names)
-    assert [name.split()[0] for name in shown] == ["café", "#1", "#2", "#3"]
-    assert page.legible(drawn, names[::-1]) == shown[::-1]
+def test_a_header_shows_the_steps_that_ran(dataset, tmp_path):
+    step = executed(tmp_path, "t", member="m", rate=8000, fold=1)
+    step.parameters.update(steps=1200, steps_per_clip=1.0)
+    pd.DataFrame({"step": range(1, 301), "loss": 0.5}).to_csv(step.folder / "history.csv")
+    report(tmp_path, dataset, step)
+    assert "steps = 300" in parsed(tmp_path, "t").header.text
+    assert "1200" not in parsed(tmp_path, "t").header.text

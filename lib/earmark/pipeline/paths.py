@@ -56,7 +56,9 @@ def input_digests(parameters: Any, out: Path) -> dict[str, str]:
 
     Steps run in folders directly inside `out`, so these values begin with "../".
     """
-    names = [text for text in strings_in(parameters) if text.startswith("../") and could_be_path(text)]
+    names = [
+        text for text in strings_in(parameters) if text.startswith("../") and could_be_path(text)
+    ]
     places = {name: Path(os.path.normpath(out / name.removeprefix("../"))) for name in names}
     return {
         name: content_digest(place, skipped=out)

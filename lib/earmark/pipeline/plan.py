@@ -40,7 +40,9 @@ def make_plan(
     """`corpora` and `weights` give each member's source corpus and its weights' fingerprint."""
     planner, members = _Planner(recipe, dataset, out), variants(recipe)
     for member, variant in members.items():
-        planner.add_member(member, variant, corpora.get(variant.family), weights.get(variant.family))
+        planner.add_member(
+            member, variant, corpora.get(variant.family), weights.get(variant.family)
+        )
     planner.plan.steps.sort(key=lambda step: step.fold or 0)  # so that all members are timed early
     planner.add_analyses(members)
     return planner.plan
@@ -99,7 +101,12 @@ class _Planner:
                 teachers = [self.trainings[teacher, fold] for teacher in variant.teachers]
                 needs.append(self.add_pseudo_labelling(name, teachers, spec.pseudo))
                 made["pseudo_labels"] = f"../{needs[-1].products[0]}"
-            own = {"member": member, "fold": fold, "sample_rate": variant.rate, "seed": variant.seed}
+            own = {
+                "member": member,
+                "fold": fold,
+                "sample_rate": variant.rate,
+                "seed": variant.seed,
+            }
             values, name = own | spec.settings | variant.swept, f"{spec.notebook.path.stem}-{name}"
             step = self.step(name, spec.notebook, values, needs, *shaping)
             self.trainings[member, fold] = self.add(
@@ -127,7 +134,12 @@ class _Planner:
         """One fold's teachers label the audio. Students of the same teachers share the table."""
         notebook, dataset = self.recipe.notebook(PSEUDO_LABELLER), self.dataset
         audio = [(path, file_stamp(dataset.root / path)[:2]) for path in dataset.unlabelled]
-        shaping = (keys.training_key(notebook, self.out), audio, dataset.test["source"].tolist())
+        groups = (
+            dataset.group_rules,
+            dataset.test["group"].tolist(),
+            dataset.test["source"].tolist(),
+        )
+        shaping = (keys.training_key(notebook, self.out), audio, groups)
         values = {"member_names": [step.member for step in teachers], "fold": teachers[0].fold}
         values |= {key: value for key, value in settings.items() if key != "rounds"}
         step = self.step(f"{PSEUDO_LABELLER}-{student}", notebook, values, teachers, *shaping)
@@ -171,7 +183,9 @@ class _Planner:
             if weights:
                 blends[name] = {"weights": weights, "fitted": spec.fitted, "pooling": spec.pooling}
             else:
-                self.plan.notes.append(f"The blend {name} is skipped: this run has none of its members.")
+                self.plan.notes.append(
+                    f"The blend {name} is skipped: this run has none of its members."
+                )
         if not blends:
             raise EarmarkError("No blend has a member with a weight above 0 at these sample rates.")
         return blends

@@ -303,7 +303,7 @@ class _Reader:
         return notebook
 
     def settings(self, where: str, notebook: NotebookFile, given: Tree, *allowed: str) -> Tree:
-        """Each of the notebook's own parameters, checked, and with the files that it names found."""
+        """The notebook's own parameters, checked, with the files that they name located."""
         own = [key for key in notebook.parameters if key not in (*FROM_RUNNER, *allowed)]
         _require_known(f"{where}.", given, [*own, *allowed])
         choices = {word for code, _ in notebook.cells for word in references(code).choices}

@@ -89,7 +89,9 @@ def run_recipe(
     return out
 
 
-def _prepare_notebooks(recipe: Recipe, layout: Layout, out: Path, server: ForkServer | None) -> None:
+def _prepare_notebooks(
+    recipe: Recipe, layout: Layout, out: Path, server: ForkServer | None
+) -> None:
     """Check the imports of every notebook in the run, and have the server begin to make them."""
     kind = target_kind(events=bool(layout.events))
     names = [name for name in (kind.eda, kind.audit, kind.ensemble) if name]
@@ -142,7 +144,9 @@ def _run_pending(
     if not pending:
         console.print(f"All {done} notebooks are up to date.")
         return {}
-    with pools.dask(scheduler, jobs) if scheduler else pools.local(plan.steps, jobs, server) as pool:
+    with (
+        pools.dask(scheduler, jobs) if scheduler else pools.local(plan.steps, jobs, server) as pool
+    ):
         console.print(f"Running {len(pending)} notebooks ({done} up to date): {pool.description}.")
         return _run_steps(pending, pool, plan.out)
 

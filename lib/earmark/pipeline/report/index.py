@@ -1,4 +1,4 @@
-"""The report: an index that opens with the result, a page for each notebook, and one of suspects."""
+"""The report: an index with the result, a page for each notebook, and one of doubtful labels."""
 
 import os
 from collections.abc import Callable
@@ -54,7 +54,9 @@ def write_report(plan: Plan, dataset: Dataset, title: str) -> list[str]:
             write(f"{step.name}.html", render, header, file_digest(step.executed))
     file, suspects = newest_suspects(out)
     leads = _leads(out, pages)
-    if file and any(step.name == target_of(dataset).audit and step.is_done() for step in plan.steps):
+    if file and any(
+        step.name == target_of(dataset).audit and step.is_done() for step in plan.steps
+    ):
         if len(suspects) and suspects.index.isin(dataset.train.index).all():
             render = partial(_doubtful_page, out, dataset, file, suspects)
             write(DOUBTFUL, render, file, suspects.to_csv(), dataset.fingerprint, str(dataset.root))
