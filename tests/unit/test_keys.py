@@ -94,6 +94,8 @@ TRAINING_NOTEBOOKS = sorted((ROOT / "notebooks").glob("*_train_*.ipynb"))
 def test_a_shipped_trainings_key_covers_training_and_no_more(tmp_path, path):
     covered = set(keys.training_files(read_notebook(path), tmp_path))
     assert {"fold", "data/clips", "inference/decode", "evaluation/metrics"} <= covered
+    if "fit_blend_weights" in path.read_text():  # the probe weighs its views with it
+        covered.discard("evaluation/blend")
     unwanted = "blend|event_(met|mat|fit|boa|gra)|leaderboard|search|submi|review|report|groups"
     assert [name for name in covered if re.search(unwanted, name)] == []
     assert {name.partition("/")[0] for name in covered}.isdisjoint(

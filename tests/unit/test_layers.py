@@ -33,6 +33,6 @@ def test_a_layer_imports_only_from_below(layer):
         f"{path.relative_to(PACKAGE)} imports {part}"
         for path in [*PACKAGE.glob(f"{layer}/**/*.py"), *PACKAGE.glob(f"{layer}.py")]
         for part in imported_parts(path)
-        if part not in {*allowed, *unlisted}
+        if part not in {*allowed, *unlisted, ""}  # `import earmark` alone loads nothing
     ]
     assert upward == []

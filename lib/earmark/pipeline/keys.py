@@ -21,17 +21,16 @@ FRAMEWORKS = {
 # No key covers these parts of Earmark. They choose a step's clips, settings and folder, and the key
 # holds what they chose. A module that a cell names itself is covered all the same.
 BEFORE_A_STEP = (
-    *("__init__", "cli", "commands", "pipeline", "migration", "errors", "training/provenance"),
-    *("readers", "data/scan_audio", "data/options", "data/summary", "inference/listing"),
-    *("system/downloads", "system/shipped", "system/processes", "system/forkserver"),
+    r"__init__|cli|commands|pipeline|migration|errors|readers|data/(scan_audio|options)"
+    r"|inference/listing|system/(downloads|shipped|processes|forkserver|written)"
 )
-# These show, judge or use what was trained, so only an analysis's key covers them.
+# These show, judge, record or use what was trained, so only an analysis's key covers them.
 AFTER_TRAINING = (
-    *("plots", "system/terminal", "system/written", "evaluation"),
-    *("inference/search", "inference/submitting", "inference/review", "inference/names"),
+    r"plots|analysis|evaluation|data/(summary|spectra)|training/(provenance|cell_log|tracebacks)"
+    r"|inference/(search|submi\w+|review|names|text)|system/terminal"
 )
-# The exception: a metric may choose a checkpoint or a view.
-METRICS = "earmark.evaluation.metrics"
+# The exceptions: a metric may choose a checkpoint, and the others write a fold's predictions.
+IN_TRAINING = [f"earmark.evaluation.{name}" for name in ("metrics", "predictions", "frame_scores")]
 
 
 def training_key(notebook: NotebookFile, out: Path) -> str:
@@ -39,33 +38,33 @@ def training_key(notebook: NotebookFile, out: Path) -> str:
 
     The parameters cell is left out too, since the plan adds the values that are used.
     """
-    cells = [code for code, tags in notebook.cells if not {"parameters", "display"} & set(tags)]
     library = {label: _shape(code, False) for label, code in training_files(notebook, out).items()}
-    return _key(cells, _own_files(notebook, cells, out), library)
+    return digest(_own_shapes(notebook, out, "parameters", "display"), library)
 
 
 def training_files(notebook: NotebookFile, out: Path) -> dict[str, str]:
     """The source of each module of Earmark that a training's key covers."""
-    cells = [code for code, tags in notebook.cells if not {"parameters", "display"} & set(tags)]
-    names = _imported(notebook, [*cells, *_own_files(notebook, cells, out).values()])
-    files = [path for name in [*names, METRICS] for path in _library_files(name)]
-    files = [path for path in files if not _is_under(path, ["plots"])]
-    return _with_imports(files, skipped=(*BEFORE_A_STEP, *AFTER_TRAINING))
+    names = [*imported_names(notebook, out, "parameters", "display"), *IN_TRAINING]
+    skipped = f"{BEFORE_A_STEP}|{AFTER_TRAINING}"
+    if "tensorflow" not in frameworks(notebook, out):
+        skipped += r"|training/(keras|tensorflow)\w+"
+    return _library([name for name in names if not _behind(name).startswith("plots.")], skipped)
 
 
 def analysis_key(notebook: NotebookFile, out: Path) -> str:
     """Covers what is shown too, and Earmark's modules to the letter."""
-    cells = [code for code, tags in notebook.cells if "parameters" not in tags]
-    own = _own_files(notebook, cells, out)
-    names = _imported(notebook, [*cells, *own.values()])
-    files = [path for name in names for path in _library_files(name)]
-    return _key(cells, own, _with_imports(files, skipped=BEFORE_A_STEP))
+    library = _library(imported_names(notebook, out), BEFORE_A_STEP)
+    return digest(_own_shapes(notebook, out, "parameters"), library)
 
 
-def imported_names(notebook: NotebookFile, out: Path) -> list[str]:
-    """What the notebook and the user's modules import, with `em.show` as "earmark.show"."""
-    cells = [code for code, _ in notebook.cells]
-    return _imported(notebook, [*cells, *_own_files(notebook, cells, out).values()])
+def imported_names(notebook: NotebookFile, out: Path, *skipped_tags: str) -> list[str]:
+    """What the cells and the user's modules import, with `em.show` as "earmark.show"."""
+    cells, files = _own_code(notebook, out, skipped_tags)
+    uses = [references(code) for code in (*cells, *files.values())]
+    everywhere = [*uses, *(references(code) for code, _ in notebook.cells)]
+    aliases = {alias for use in everywhere for alias in use.aliases}
+    public = [f"earmark.{name}" for use in uses for own, name in use.attributes if own in aliases]
+    return sorted({*public, *(name for use in uses for name in use.modules)})
 
 
 def frameworks(notebook: NotebookFile, out: Path) -> tuple[str, ...]:
@@ -76,10 +75,9 @@ def frameworks(notebook: NotebookFile, out: Path) -> tuple[str, ...]:
     )
 
 
-def library_modules(notebook: NotebookFile) -> list[str]:
-    """The modules of Earmark behind the names that the notebook's cells use."""
-    names = _imported(notebook, [code for code, _ in notebook.cells])
-    labels = [_label(path) for name in names for path in _library_files(name)]
+def library_modules(notebook: NotebookFile, out: Path) -> list[str]:
+    """The modules of Earmark behind the names that the notebook uses."""
+    labels = [_label(p) for name in imported_names(notebook, out) for p in _library_files(name)]
     return [f"earmark.{label.removesuffix('/__init__').replace('/', '.')}" for label in labels]
 
 
@@ -96,20 +94,10 @@ def require_current_imports(notebook: NotebookFile, out: Path) -> None:
             raise EarmarkError(f"{notebook.path.name} uses {name}, which is gone. {OLD_IMPORTS}")
 
 
-def _key(cells: list[str], own_files: dict[Path, str], library: dict[str, str]) -> str:
+def _own_shapes(notebook: NotebookFile, out: Path, *skipped_tags: str) -> list[object]:
+    cells, files = _own_code(notebook, out, skipped_tags)
     shapes = [shape for code in cells if (shape := _shape(code, True))]
-    own = sorted((path.name, _shape(code, True)) for path, code in own_files.items())
-    return digest(shapes, own, library)
-
-
-def _imported(notebook: NotebookFile, sources: list[str]) -> list[str]:
-    uses = [references(code) for code in sources]
-    everywhere = [*uses, *(references(code) for code, _ in notebook.cells)]
-    aliases = {alias for use in everywhere for alias in use.aliases}
-    attributes = {name for use in uses for owner, name in use.attributes if owner in aliases}
-    return sorted(
-        {*(m for use in uses for m in use.modules), *(f"earmark.{a}" for a in attributes)}
-    )
+    return [shapes, sorted((path.name, _shape(code, True)) for path, code in files.items())]
 
 
 @cache
@@ -124,24 +112,36 @@ def _library_files(name: str) -> list[Path]:
         return [path for public in _public_names() for path in _library_files(public)]
     if not name.startswith("earmark."):
         return []
-    return _module_files(_public_names().get(name, name.removeprefix("earmark.")), PACKAGE)
+    return _module_files(_behind(name), PACKAGE)
 
 
-def _with_imports(files: list[Path], skipped: Iterable[str]) -> dict[str, str]:
-    """The source of these modules of Earmark, and of those that they import, by label."""
+def _behind(name: str) -> str:
+    """Such as "plots.page.show" for "earmark.show"."""
+    return _public_names().get(name, name.removeprefix("earmark."))
+
+
+def _library(names: list[str], skipped: str) -> dict[str, str]:
+    """The source of the modules of Earmark behind `names`, and of those that they import, by label.
+
+    No import is followed into a module or folder that the pattern `skipped` matches.
+    """
+    files = [path for name in names for path in _library_files(name)]
     found: dict[str, str] = {}
     while files:
-        if _label(path := files.pop()) in found:
+        if (label := _label(path := files.pop())) in found:
             continue
-        found[_label(path)] = code = _read(path)
-        for name in references(code).modules:
+        found[label] = _read(path)
+        for name in references(found[label]).modules:
             reached = _relative_files(name, path) if name[0] == "." else _library_files(name)
-            files += [file for file in reached if not _is_under(file, skipped)]
+            files += [file for file in reached if not re.match(rf"({skipped})\b", _label(file))]
     return found
 
 
-def _own_files(notebook: NotebookFile, cells: list[str], out: Path) -> dict[Path, str]:
-    """The user's modules and scripts. Where a name could mean several files, all of them count."""
+def _own_code(
+    notebook: NotebookFile, out: Path, skipped_tags: Iterable[str]
+) -> tuple[list[str], dict[Path, str]]:
+    """The cells, and the user's modules and scripts. All files that a name could mean count."""
+    cells = [code for code, tags in notebook.cells if set(tags).isdisjoint(skipped_tags)]
     listed = [Path(p).absolute() for p in os.environ.get("PYTHONPATH", "").split(os.pathsep) if p]
     roots = {notebook.path.parent, *(p for p in listed if not any(p.glob("*.dist-info")))}
     defaults = [p.default for p in notebook.parameters.values() if isinstance(p.default, str)]
@@ -160,7 +160,7 @@ def _own_files(notebook: NotebookFile, cells: list[str], out: Path) -> dict[Path
                 reached.update(_own_module_files(name, home, roots))
             found |= {path: _read(path) for path in reached - {notebook.path, *found}}
         if known == (len(found), len(roots)):
-            return found
+            return cells, found
 
 
 def _own_module_files(name: str, importer: Path, roots: set[Path]) -> list[Path]:
@@ -207,10 +207,6 @@ def _relative_files(name: str, importer: Path) -> list[Path]:
 def _label(path: Path) -> str:
     """Such as "training/loop"."""
     return str(path).removeprefix(f"{PACKAGE}/").removesuffix(".py")
-
-
-def _is_under(path: Path, parts: Iterable[str]) -> bool:
-    return f"{_label(path)}/".startswith(tuple(f"{part}/" for part in parts))
 
 
 def _read(path: Path) -> str:

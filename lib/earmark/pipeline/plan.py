@@ -134,11 +134,7 @@ class _Planner:
         """One fold's teachers label the audio. Students of the same teachers share the table."""
         notebook, dataset = self.recipe.notebook(PSEUDO_LABELLER), self.dataset
         audio = [(path, file_stamp(dataset.root / path)[:2]) for path in dataset.unlabelled]
-        groups = (
-            dataset.group_rules,
-            dataset.test["group"].tolist(),
-            dataset.test["source"].tolist(),
-        )
+        groups = (dataset.group_rules, dataset.test[["group", "source"]].to_csv())
         shaping = (keys.training_key(notebook, self.out), audio, groups)
         values = {"member_names": [step.member for step in teachers], "fold": teachers[0].fold}
         values |= {key: value for key, value in settings.items() if key != "rounds"}

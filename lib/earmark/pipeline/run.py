@@ -99,7 +99,9 @@ def _prepare_notebooks(
         names.append(PSEUDO_LABELLER)
     notebooks = [*(spec.notebook for spec in recipe.members.values()), *map(recipe.notebook, names)]
     if server:
-        preload(server, sorted({name for own in notebooks for name in keys.library_modules(own)}))
+        preload(
+            server, sorted({name for own in notebooks for name in keys.library_modules(own, out)})
+        )
     for notebook in notebooks:
         keys.require_current_imports(notebook, out)
 

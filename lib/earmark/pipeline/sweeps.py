@@ -5,6 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -32,7 +33,7 @@ def suited(recipe: Recipe, kind: Kind) -> Recipe:
     def suits(spec: MemberSpec) -> bool:
         if spec.suits is not None:
             return kind in spec.suits or (kind == "multi-label clips" and "clips" in spec.suits)
-        return kind != "short events" or LEARNS_TIMES in keys.library_modules(spec.notebook)
+        return kind != "short events" or LEARNS_TIMES in keys.library_modules(spec.notebook, Path())
 
     members = {name: spec for name, spec in recipe.members.items() if suits(spec)}
     skipped, notes = [name for name in recipe.members if name not in members], [*recipe.notes]
