@@ -82,14 +82,14 @@ class Analysis:
         rows[leaderboard.CONSTANT] = self.target.constant_scores()
         return leaderboard.ranked(rows, self.target.metric)
 
-    def save(self, blends: Mapping[str, Blend]) -> tuple[pd.DataFrame, list[str]]:
+    def save(self, blends: Mapping[str, Blend]) -> tuple[pd.DataFrame, str]:
         """Write the blends' tables, submissions and metrics.json. `predict` uses the first blend.
 
-        Returns the leaderboard, and sentences on what it shows.
+        Returns the leaderboard, and a paragraph on what it shows.
         """
         alone = {name: self.blend({name: 1}) for name in self.members}
         leaderboard.publish(self.results, self.target, self.members, alone, blends)
-        return leaderboard.leaderboard(self.results), leaderboard.caption(self.results).splitlines()
+        return leaderboard.leaderboard(self.results), leaderboard.caption(self.results)
 
     def save_suspects(self, oof: pd.DataFrame, keep: bool = False) -> tuple[pd.DataFrame, Path]:
         """List the clips whose label `oof` doubts, likeliest mistake first, and write them.

@@ -11,6 +11,7 @@ from earmark.errors import EarmarkError
 from earmark.evaluation.leaderboard import CONSTANT
 from earmark.evaluation.targets import target_of
 from earmark.evaluation.verdict import no_better_than_constant
+from earmark.pipeline.finished import require_current_blend
 from earmark.pipeline.recipe import read_yaml
 from earmark.system.terminal import console, print_table
 
@@ -75,6 +76,7 @@ def score_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, str]:
         whole = target_of(Dataset.load(out))
         if not (out / "ensemble" / "blend.json").exists():
             raise EarmarkError(f"{out} has no finished blend to compare.")
+        require_current_blend(out)
         own, oofs[name] = whole.saved(out)
         targets.append(own)
     if len(kinds := dict.fromkeys(own.kind for own in targets)) > 1:

@@ -50,7 +50,7 @@ class Classes(Target):
     @property
     def meaning(self) -> str:
         """What the metric measures, in words."""
-        return metrics.find(self.metric).meaning
+        return str(metrics.find(self.metric).formula.__doc__).splitlines()[0]
 
     @property
     def sign(self) -> int:
@@ -91,8 +91,7 @@ class Classes(Target):
         return [k for k in [*usual, ranking_metric(self.dataset.multilabel)] if k != self.metric]
 
     def scores(self, table: pd.DataFrame) -> dict[str, float]:
-        found = self.interval(table)
-        scores = {self.metric: found.value, "low": found.low, "high": found.high}
+        scores = dict(zip((self.metric, "low", "high"), self.interval(table), strict=True))
         scores |= {name: self.score(table, name) for name in self._other_metrics}
         if 0 < self.dataset.train["verified"].mean() < 1:
             scores["all_clips"] = self._score_rows(self.learnable, table)

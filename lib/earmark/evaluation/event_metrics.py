@@ -4,14 +4,12 @@ The true events may have a column `present`. Its unknown spans are not scored: a
 middle lies in one is no false alarm. Such a span holds for its label, or for all if it has none.
 """
 
-from dataclasses import astuple
-
 import numpy as np
 import pandas as pd
 
 from earmark.data.dataset import PRESENT, UNKNOWN
 from earmark.evaluation.event_matching import Rule, inside, match, outcomes
-from earmark.evaluation.intervals import Estimate, resampled
+from earmark.evaluation.intervals import Estimate, estimate, resampled
 
 EVENT_F1 = "event F1"
 RULES: dict[str, Rule] = {EVENT_F1: "iou", "collar F1": "collar", "segment F1": "segment"}
@@ -85,19 +83,14 @@ def event_scores(
         if rule == "iou":
             terms |= {"precision": (hits, detected), "recall": (hits, true)}
             false_alarms, occurs = detected - hits, true.any(axis=0)
-    hours = scored_hours(events, seconds)
+    hours = scored_hours(events, seconds).to_numpy(float)
 
-    def ratio(earned: np.ndarray, possible: np.ndarray) -> tuple[float, ...]:
-        estimate = Estimate.of(resampled((earned, possible), drawn))
-        return astuple(estimate.widened(possible.sum(), 0, 1))
+    def ratio(earned: np.ndarray, possible: np.ndarray) -> Estimate:
+        return estimate(resampled((earned, possible), drawn), possible.sum())
 
-    def rate(alarms: np.ndarray) -> tuple[float, ...]:
-        own = Estimate.of(resampled((alarms[:, None], hours.to_numpy(float)[:, None]), drawn))
-        return (
-            own.value,
-            own.low,
-            max(own.high, own.value + UNSEEN_ALARMS / (hours.sum() or np.nan)),
-        )
+    def rate(alarms: np.ndarray) -> Estimate:
+        own = estimate(resampled((alarms[:, None], hours[:, None]), drawn), 0, most=np.inf)
+        return own._replace(high=max(own.high, own.value + UNSEEN_ALARMS / (hours.sum() or np.nan)))
 
     overall, by_class = {}, {}
     for name, parts in terms.items():
@@ -113,6 +106,6 @@ def event_scores(
     return _table(overall, "average"), _table(by_class, "label")
 
 
-def _table(rows: dict[tuple[str, str], tuple[float, ...]], level: str) -> pd.DataFrame:
+def _table(rows: dict[tuple[str, str], Estimate], level: str) -> pd.DataFrame:
     index = pd.MultiIndex.from_tuples(list(rows), names=["metric", level])
     return pd.DataFrame(list(rows.values()), index, ["value", "low", "high"], dtype=float)

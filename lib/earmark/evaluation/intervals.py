@@ -1,7 +1,7 @@
 """95% bootstrap intervals that resample whole groups."""
 
-from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,31 +11,27 @@ RESAMPLES = 1000
 MOST_BLOCKS = 1000  # more groups are drawn in random blocks, which leaves the spread as it is
 
 
-@dataclass(frozen=True)
-class Estimate:
+class Estimate(NamedTuple):
     """A value with its 95% interval."""
 
     value: float
     low: float
     high: float
 
-    @classmethod
-    def of(cls, values: np.ndarray, least: float = -np.inf, most: float = np.inf) -> Estimate:
-        """From what `resampled` gives, or a difference of two such."""
-        draws = values[1:][~np.isnan(values[1:])]
-        bounds = np.quantile(draws, [0.025, 0.975]) if len(draws) else [np.nan, np.nan]
-        return cls(*np.clip([values[0], *bounds], least, most).round(12).tolist())
 
-    def widened(self, clips: float, least: float, most: float) -> Estimate:
-        """With room for a kind of mistake that so few clips may lack, which no resample shows.
+def estimate(values: np.ndarray, size: float, least: float = 0, most: float = 1) -> Estimate:
+    """The interval of what `resampled` gives, or of a difference of two such.
 
-        For a perfect score, this is Clopper and Pearson's exact bound.
-        """
-        if not clips or np.isinf(most):
-            return self
-        unseen = 1 - 0.025 ** (1 / clips)
-        low, high = (round(self.value + unseen * (end - self.value), 12) for end in (least, most))
-        return Estimate(self.value, min(self.low, low), max(self.high, high))
+    No resample can show a kind of mistake that `size` answers happen to lack, so the interval is
+    widened toward `least` and `most`. For a perfect score, this is Clopper and Pearson's bound.
+    """
+    value, draws = values[0], values[1:][~np.isnan(values[1:])]
+    low, high = np.quantile(draws, [0.025, 0.975]) if len(draws) else (np.nan, np.nan)
+    if size and np.isfinite(most):
+        unseen = 1 - 0.025 ** (1 / size)
+        low = min(low, value + unseen * (least - value))
+        high = max(high, value + unseen * (most - value))
+    return Estimate(*np.clip([value, low, high], least, most).round(12).tolist())
 
 
 def resampled(terms: Terms, groups: np.ndarray) -> np.ndarray:

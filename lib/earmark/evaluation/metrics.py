@@ -9,7 +9,7 @@ tests hold each value to it.
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, update_wrapper
 
 import numpy as np
 
@@ -30,6 +30,7 @@ def _mean(earned: np.ndarray) -> Terms:
 
 
 def _map_at(k: int, targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    """A clip earns 1/n when its label is guess number n, for n up to k."""
     best_first = np.argsort(-scores, axis=1, kind="stable")
     hits = np.take_along_axis(targets, best_first[:, :k], axis=1)
     precisions = hits * hits.cumsum(axis=1) / np.arange(1, hits.shape[1] + 1)
@@ -37,6 +38,7 @@ def _map_at(k: int, targets: np.ndarray, scores: np.ndarray, multilabel: bool) -
 
 
 def _lwlrap(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    """For each true label, the share of true labels among those ranked at or above it."""
     rows, columns = np.nonzero(targets)
     at_or_above = scores[rows] >= scores[rows, columns][:, None]
     precisions = (at_or_above & targets[rows]).sum(axis=1) / at_or_above.sum(axis=1)
@@ -44,10 +46,12 @@ def _lwlrap(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
 
 
 def _accuracy(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    """The share of clips whose labels are exactly right."""
     return _mean((guesses(scores, multilabel) == targets).all(axis=1))
 
 
 def _balanced_accuracy(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    """The share of each class's clips that are guessed right, averaged over classes."""
     guessed = guesses(scores, multilabel)
     if multilabel:  # each class is a yes-or-no of its own, so its absence is recalled too
         present = targets.any(axis=0)
@@ -56,11 +60,13 @@ def _balanced_accuracy(targets: np.ndarray, scores: np.ndarray, multilabel: bool
 
 
 def _f1(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    """The harmonic mean of precision and recall, averaged over classes."""
     guessed = guesses(scores, multilabel) & targets.any(axis=0)
     return np.int8(2) * (guessed & targets), guessed.astype(np.int8) + targets
 
 
 def _log_loss(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
+    """Minus the log of the probability given to the truth. Lower is better."""
     given = np.where(targets, scores, 1 - scores if multilabel else 1)
     losses = -np.log(given.clip(np.finfo(float).eps, 1))
     return _mean(losses.mean(axis=1) if multilabel else losses.sum(axis=1))
@@ -73,7 +79,10 @@ def _share_below(others: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 
 def _roc_auc(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
-    """A negative's term is its pull on the area (DeLong et al., 1988). The pulls sum to zero."""
+    """The chance that a clip of a class outscores a clip of another, averaged over classes.
+
+    A negative's term is its pull on the area (DeLong et al., 1988). The pulls sum to zero.
+    """
     targets = targets & ~targets.all(axis=0)
     earned = np.zeros(targets.shape, order="F")
     for at in np.flatnonzero(targets.any(axis=0)):
@@ -86,7 +95,10 @@ def _roc_auc(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms
 
 
 def _average_precision(targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
-    """Each clip also pulls on the precision of the positives under it. The pulls sum to zero."""
+    """The area under each class's precision-recall curve, averaged over classes.
+
+    Each clip also pulls on the precision of the positives under it. The pulls sum to zero.
+    """
     earned = np.zeros(targets.shape, order="F")
     for at in np.flatnonzero(targets.any(axis=0)):
         true, column = targets[:, at].copy(), scores[:, at].copy()
@@ -104,10 +116,10 @@ class Metric:
     """`reads` is what it takes from predictions: "labels", a "ranking" of classes, or "scores".
 
     `sign` is -1 where lower is better. With `ignores_priors`, all constant guesses score alike.
+    The first line of the formula's docstring explains the metric in notebooks.
     """
 
     formula: Callable[[np.ndarray, np.ndarray, bool], Terms]
-    meaning: str
     reads: str
     sign: int = 1
     most: float = 1.0
@@ -118,40 +130,13 @@ class Metric:
 
 
 METRICS = {
-    "lwlrap": Metric(
-        _lwlrap,
-        "for each true label, the share of true labels among those ranked at or above it",
-        "scores",
-    ),
-    "roc_auc": Metric(
-        _roc_auc,
-        "the chance that a clip of a class outscores a clip of another, averaged over classes",
-        "scores",
-        ignores_priors=True,
-    ),
-    "average_precision": Metric(
-        _average_precision,
-        "the area under each class's precision-recall curve, averaged over classes",
-        "scores",
-        ignores_priors=True,
-    ),
-    "accuracy": Metric(_accuracy, "the share of clips whose labels are exactly right", "labels"),
-    "balanced_accuracy": Metric(
-        _balanced_accuracy,
-        "the share of each class's clips that are guessed right, averaged over classes",
-        "labels",
-        ignores_priors=True,
-    ),
-    "macro_f1": Metric(
-        _f1, "the harmonic mean of precision and recall, averaged over classes", "labels"
-    ),
-    "log_loss": Metric(
-        _log_loss,
-        "minus the log of the probability given to the truth; lower is better",
-        "scores",
-        sign=-1,
-        most=np.inf,
-    ),
+    "lwlrap": Metric(_lwlrap, "scores"),
+    "roc_auc": Metric(_roc_auc, "scores", ignores_priors=True),
+    "average_precision": Metric(_average_precision, "scores", ignores_priors=True),
+    "accuracy": Metric(_accuracy, "labels"),
+    "balanced_accuracy": Metric(_balanced_accuracy, "labels", ignores_priors=True),
+    "macro_f1": Metric(_f1, "labels"),
+    "log_loss": Metric(_log_loss, "scores", sign=-1, most=np.inf),
 }
 SPELLINGS = {name.replace("macro_", "").replace("_", ""): name for name in METRICS}
 SPELLINGS |= {"auc": "roc_auc", "auroc": "roc_auc", "ap": "average_precision"}
@@ -175,8 +160,7 @@ def metric_name(text: str) -> str:
 
 def find(name: str) -> Metric:
     if k := places(name):
-        meaning = f"a clip earns 1/n when its label is guess number n, for n up to {k}"
-        return Metric(partial(_map_at, k), meaning, "ranking")
+        return Metric(update_wrapper(partial(_map_at, k), _map_at), "ranking")
     return METRICS[name]
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.evaluation import predictions
-from earmark.evaluation.intervals import Estimate
+from earmark.evaluation.intervals import Estimate, estimate
 from earmark.evaluation.submission import has_submission, submission
 from earmark.inference import logits
 from earmark.system.terminal import heading
@@ -116,15 +116,14 @@ class Target(ABC):
 
     def interval(self, table: pd.DataFrame) -> Estimate:
         """The score as `value`, with `low` and `high` of its 95% interval."""
-        estimate = Estimate.of(self.resampled(table), 0, self.highest)
-        return estimate.widened(self.size, 0, self.highest)
+        return estimate(self.resampled(table), self.size, 0, self.highest)
 
     def gain(self, table: pd.DataFrame, over: pd.DataFrame) -> dict[str, Any]:
         """How much better `table` scores: `gain`, `low`, `high`, and a `verdict` in words."""
         gains = self.sign * (self.resampled(table) - self.resampled(over))
-        found = Estimate.of(gains).widened(self.size, -self.highest, self.highest)
-        verdict = "more than noise" if found.low > 0 or found.high < 0 else "within noise"
-        return {"gain": found.value, "low": found.low, "high": found.high, "verdict": verdict}
+        gain, low, high = estimate(gains, self.size, -self.highest, self.highest)
+        verdict = "more than noise" if low > 0 or high < 0 else "within noise"
+        return {"gain": gain, "low": low, "high": high, "verdict": verdict}
 
     def constant_guess(self) -> pd.DataFrame | None:
         """Predictions that ignore the audio, if this kind has such."""

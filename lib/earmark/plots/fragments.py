@@ -20,7 +20,7 @@ def table_html(rows: pd.DataFrame, *, index: bool = True) -> str:
     """Whole numbers without decimals, and scores with three."""
 
     def number(value: float) -> str:
-        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3f}"
+        return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.{3 if abs(value) < 10 else 2}f}"
 
     named = presentable(rows).rename_axis(index=None, columns=None)
     with pd.option_context("display.max_colwidth", None):

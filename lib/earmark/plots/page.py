@@ -69,18 +69,12 @@ def figure(width: float, height: float, *, arranged: bool = True) -> Figure:
     return Figure(figsize=(width, height), dpi=DPI, layout="constrained" if arranged else None)
 
 
-def picture(drawn: Figure, kind: str = "png", **options: Any) -> bytes:
+def picture(drawn: Figure, kind: str = "png", dpi: int = DPI, **options: Any) -> bytes:
     """The figure as an image file, with no text typeset as math."""
-    for axes in drawn.axes:  # tick labels get their text only when asked for
-        axes.get_xticklabels()
-        axes.get_yticklabels()
-    for text in drawn.findobj(Text):
-        if "$" in text.get_text() and not POWER_OF_TEN.fullmatch(text.get_text()):
-            text.set_parse_math(False)
+    _keep_names_readable(drawn)
     data = io.BytesIO()
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", UserWarning)  # a label in a script that the font lacks
-        drawn.savefig(data, format=kind, dpi=DPI, **options)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a crowded layout
+        drawn.savefig(data, format=kind, dpi=dpi, **options)
     return data.getvalue()
 
 
@@ -88,15 +82,15 @@ def _show_figure(drawn: Figure) -> None:
     if pyplot := sys.modules.get("matplotlib.pyplot"):
         pyplot.close(drawn)  # or Jupyter would show it a second time
     titles = [drawn.get_suptitle(), *(axes.get_title() for axes in drawn.axes)]
-    numbers = _number_unreadable_names(drawn)
+    numbers = _keep_names_readable(drawn)
     display(Image(picture(drawn), metadata={"alt": "; ".join(filter(None, titles))}))
     if numbers:
         key = "; ".join(f"{number} is {name}" for name, number in numbers.items())
         show(f"In the picture: {key}.")
 
 
-def _number_unreadable_names(drawn: Figure) -> dict[str, str]:
-    """Replace each text that is too long or can't be drawn. Returns the number of each."""
+def _keep_names_readable(drawn: Figure) -> dict[str, str]:
+    """Turn off math text, and number each name that is too long or can't be drawn."""
     font = font_manager.get_font(font_manager.findfont(font_manager.FontProperties()))
     numbers: dict[str, str] = {}
 
@@ -115,6 +109,8 @@ def _number_unreadable_names(drawn: Figure) -> dict[str, str]:
         for text in legend.get_texts():
             text.set_text(readable(text.get_text()))
     for text in drawn.findobj(Text):
+        if "$" in text.get_text() and not POWER_OF_TEN.fullmatch(text.get_text()):
+            text.set_parse_math(False)
         text.set_text(readable(text.get_text(), sys.maxsize))
     return numbers
 
