@@ -4,18 +4,23 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import nbformat
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import read, tones
+from helpers import ROOT, read, tones
 from sklearn import metrics as sk
 from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
+import earmark as em
 from earmark.commands.compare import score_differences
 from earmark.data.out_folder import PROVENANCE, fold_folder
 from earmark.errors import EarmarkError
-from earmark.evaluation import leaderboard, predictions, scores
+from earmark.evaluation import leaderboard, predictions
 from earmark.evaluation.members import gather
+from earmark.evaluation.metrics import signed_score
+from earmark.evaluation.targets import target_of
 from earmark.system.files import write_json
 
 
@@ -54,16 +59,15 @@ def train(out, dataset, name, guesses, folds=(1, 2, 3), **record):
         write_json(folder / PROVENANCE, usual | record)
 
 
-def publish(out, dataset, **blends):
+def opened(out, dataset):
     dataset.save(out)
-    members = gather(out, dataset, [], [])
-    specs = {
-        k: {"weights": dict.fromkeys(v, 1), "fitted": True}
-        for k, v in (blends or {"all": members}).items()
-    }
-    leaderboard.publish(
-        out, dataset, members, leaderboard.make_blends(dataset, members, specs), specs
-    )
+    return em.open_analysis(str(out), notebook={})
+
+
+def publish(out, dataset, **blends):
+    analysis = opened(out, dataset)
+    blends = blends or {"all": analysis.members}
+    analysis.save({k: analysis.blend(dict.fromkeys(v, 1), fitted=True) for k, v in blends.items()})
     return json.loads((out / "metrics.json").read_text(), parse_constant=pytest.fail)
 
 
@@ -74,16 +78,16 @@ def test_the_constant_guess_is_scikit_learns_dummy(even):
     dummy = cross_val_predict(
         DummyClassifier(), folds[:, None], labels, cv=PredefinedSplit(folds), method="predict_proba"
     )
-    found = scores.constant_scores(dataset, dataset.train.index)
+    found = target_of(dataset).constant_scores()
     assert found["log_loss"] == pytest.approx(sk.log_loss(labels, dummy))
     assert found["accuracy"] == pytest.approx((labels == "a").mean())
     assert (found["roc_auc"], found["balanced_accuracy"]) == pytest.approx((1 / 2, 1 / 3))
-    checkpoint = scores.headline_score(dataset, dataset.targets(dataset.train["label"]), dummy)
+    checkpoint = signed_score(dataset.targets(dataset.train["label"]), dummy, "log_loss")
     assert checkpoint == pytest.approx(-found["log_loss"])
 
 
 def test_ties_do_not_handicap_the_constant_guess(even):
-    found = scores.constant_scores(replace(even, multilabel=True), even.train.index)
+    found = target_of(replace(even, multilabel=True)).constant_scores()
     assert found["lwlrap"] == pytest.approx((1 + 1 / 2 + 1 / 3) / 3)
 
 
@@ -132,8 +136,10 @@ def test_a_class_in_one_fold_is_named_and_not_scored(even, tmp_path):
     assert (saved["unscored_classes"], saved["scored_on"]) == (["c"], "40 clips")
     assert saved["members"]["m"]["balanced_accuracy"] == 1 and list(saved["by_class"]) == ["a", "b"]
     assert "left out: c." in leaderboard.caption(tmp_path)
-    by_fold = leaderboard.by_fold(dataset, gather(tmp_path, dataset, [], []))
-    assert by_fold.loc["m"].tolist() == pytest.approx([1, 1, np.nan], nan_ok=True)
+    oof = predictions.read(tmp_path / "ensemble/oof.csv")
+    target = target_of(dataset)
+    by_fold = [target.on(oof.index[target.folds == fold]).score(oof) for fold in (1, 2, 3)]
+    assert by_fold == pytest.approx([1, 1, np.nan], nan_ok=True)
 
 
 def test_with_no_class_in_two_folds_there_is_no_score(even, tmp_path):
@@ -163,6 +169,53 @@ def test_members_are_gathered_on_the_folds_that_they_share(even, tmp_path, capsy
     assert len(predictions.read(tmp_path / "members/whole/oof.csv")) == 60
     with pytest.raises(EarmarkError, match="Not every fold of part"):
         gather(tmp_path, even, ["part"], [])
+
+
+def test_folds_from_before_and_after_an_edit_are_not_one_member(even, tmp_path, capsys):
+    train(tmp_path, even, "net", "abc" * 20, folds=[1, 2], cells_key="before", date="1")
+    train(tmp_path, even, "net", "abc" * 20, folds=[3], cells_key="after", date="2")
+    assert gather(tmp_path, even, [], [])["net"].folds == [3]
+    assert "Train folds 1, 2 again" in capsys.readouterr().out
+    with pytest.raises(EarmarkError, match="same code"):
+        gather(tmp_path, even, [], [1, 2, 3])
+
+
+def test_a_blend_is_refused_once_a_fold_is_trained_again(even, tmp_path):
+    train(tmp_path, even, "net", "abc" * 20)
+    publish(tmp_path, even)
+    train(tmp_path, even, "net", "bca" * 20, folds=[2], date="2")
+    with pytest.raises(EarmarkError, match="again"):
+        score_differences({"one": tmp_path, "two": tmp_path})
+    publish(tmp_path, even)
+    table, _ = score_differences({"one": tmp_path, "two": tmp_path})
+    assert table.at["one", "accuracy"] == pytest.approx(39 / 60)
+
+
+def test_an_edited_submission_is_kept(even, tmp_path):
+    train(tmp_path, even, "net", "abc" * 20)
+    publish(tmp_path, even)
+    (tmp_path / "submission.csv").write_text("mine")
+    publish(tmp_path, even)
+    assert [path.read_text() for path in tmp_path.glob("replaced/*.csv")] == ["mine"]
+    assert (tmp_path / "submission.csv").read_text().startswith("fname,label")
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_the_blend_in_the_notebook_is_the_librarys(even, tmp_path, multilabel):
+    dataset, random = replace(even, multilabel=multilabel), np.random.default_rng(0)
+    for name, right in {"good": 0.8, "fair": 0.5}.items():
+        guesses = np.where(random.random(60) < right, [*"abc" * 20], random.choice([*"abc"], 60))
+        train(tmp_path, dataset, name, guesses)
+    expected, space = opened(tmp_path, dataset).blend(fitted=True), {}
+    for cell in nbformat.read(ROOT / "notebooks/05_ensemble.ipynb", 4).cells:
+        if cell.cell_type == "code" and "display" not in cell.metadata.get("tags", []):
+            exec(cell.source, space)
+            space["out"] = str(tmp_path)
+    shown = space["made"]["fitted"]
+    assert shown.weights == pytest.approx(expected.weights, abs=1e-4)
+    for part in ("oof", "test"):
+        saved = predictions.read(tmp_path / f"ensemble/{part}.csv")
+        pd.testing.assert_frame_equal(saved, getattr(expected, part), atol=1e-4)
 
 
 def test_accents_print_under_an_ascii_locale():

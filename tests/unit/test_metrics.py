@@ -1,19 +1,26 @@
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 from scipy.stats import binomtest
 from sklearn import metrics as sk
 
+from earmark.data.dataset import Dataset
 from earmark.errors import EarmarkError
 from earmark.evaluation.metrics import METRICS, metric_name, score
-from earmark.evaluation.truth import Truth
+from earmark.evaluation.targets import target_of
 
 
-def truth_of(targets, metric="map3", multilabel=False, sources=None):
+def truth_of(targets, metric="map3", multilabel=False, groups=None):
+    """The target of clips with these labels, and a function from scores to its kind of table."""
     names, classes = pd.Index(map(str, range(len(targets)))), list("abcdefgh")[: targets.shape[1]]
-    sources = np.arange(len(targets)) if sources is None else sources
-    truth = Truth(names, targets, sources, classes, multilabel, metric)
-    return truth, lambda scores: pd.DataFrame(scores, names, classes)
+    clips = pd.DataFrame({"fname": names, "split": "train", "verified": 1})
+    clips["label"] = [",".join(np.array(classes)[row > 0]) for row in targets]
+    clips["source"] = np.arange(len(targets)) if groups is None else groups
+    clips["fold"] = clips["source"] // 2 % 2
+    dataset = Dataset(clips, Path(), classes, multilabel, "", True, [], {}, [], metric=metric)
+    return target_of(dataset), lambda scores: pd.DataFrame(scores, names, classes)
 
 
 def example(seed, multilabel, clips=200):
@@ -76,7 +83,7 @@ def test_every_metric_matches_scikit_learn(name, multilabel):
         truth, table = truth_of(targets, name, multilabel)
         expected = pytest.approx(by_scikit_learn(name, targets, scores, multilabel))
         assert truth.score(table(scores)) == expected
-        assert truth.estimate(table(scores)).value == expected
+        assert truth.interval(table(scores)).value == expected
 
 
 @pytest.mark.parametrize("name", ["roc_auc", "average_precision", "macro_f1"])
@@ -85,7 +92,7 @@ def test_intervals_match_a_plain_bootstrap_of_scikit_learn(name):
     draws = np.random.default_rng(1).integers(400, size=(150, 400))
     spread = np.std([by_scikit_learn(name, targets[d], scores[d], False) for d in draws])
     truth, table = truth_of(targets, name)
-    found = truth.estimate(table(scores))
+    found = truth.interval(table(scores))
     assert found.high - found.low == pytest.approx(2 * 1.96 * spread, rel=0.2)
 
 
@@ -100,7 +107,7 @@ def test_figures_by_class_and_confused_pairs():
     targets, scores = example(0, False)
     truth, table = truth_of(targets)
     true, guessed = targets.argmax(axis=1), scores.argmax(axis=1)
-    expected = [*sk.precision_recall_fscore_support(true, guessed)]
+    expected = [*sk.precision_recall_fscore_support(true, guessed, average=None)]
     expected.append(sk.roc_auc_score(targets, scores, average=None))
     found = truth.by_class(table(scores))[["precision", "recall", "f1", "clips", "roc_auc"]]
     assert pytest.approx(np.array(expected)) == found.to_numpy().T
@@ -116,10 +123,10 @@ def test_figures_by_class_and_confused_pairs():
 
 
 @pytest.mark.parametrize(("clips", "each"), [(400, 1), (400, 10), (100_000, 10)])
-def test_intervals_are_drawn_by_source(clips, each):
+def test_intervals_are_drawn_by_group(clips, each):
     right = np.repeat(np.arange(clips // each) % 2, each)
-    truth, table = truth_of(np.eye(2)[[1] * clips], "accuracy", sources=np.arange(clips) // each)
-    found = truth.estimate(table(np.eye(2)[right]))
+    truth, table = truth_of(np.eye(2)[[1] * clips], "accuracy", groups=np.arange(clips) // each)
+    found = truth.interval(table(np.eye(2)[right]))
     assert found.high - found.low == pytest.approx(1.96 / (clips / each) ** 0.5, rel=0.15)
 
 
@@ -131,7 +138,7 @@ def test_one_clip_gained_is_noise_and_thirty_are_not(name):
     for wrong, verdict in ((1, "within noise"), (30, "more than noise")):
         worse = np.vstack([1 - targets[:wrong], targets[wrong:]])
         gain = truth.gain(table(0.1 + 0.8 * targets), over=table(0.1 + 0.8 * worse))
-        assert (gain.value, gain.verdict) == (pytest.approx(each * wrong / 100), verdict)
+        assert (gain["gain"], gain["verdict"]) == (pytest.approx(each * wrong / 100), verdict)
 
 
 def test_usual_spellings_of_metrics():
@@ -144,8 +151,15 @@ def test_usual_spellings_of_metrics():
 
 @pytest.mark.parametrize("clips", [4, 40, 400])
 def test_a_perfect_score_has_the_exact_binomial_bound(clips):
-    names, targets = pd.Index(range(clips)), np.eye(2)[np.arange(clips) % 2]
-    truth = Truth(names, targets, np.arange(clips), ["a", "b"], False, "accuracy")
-    right, wrong = (pd.DataFrame(x, names, truth.classes) for x in (targets, 1 - targets))
-    assert truth.estimate(right).low == pytest.approx(binomtest(clips, clips).proportion_ci().low)
-    assert (truth.gain(right, over=wrong).verdict == "more than noise") == (clips > 4)
+    targets = np.eye(2)[np.arange(clips) % 2]
+    truth, table = truth_of(targets, "accuracy")
+    right, wrong = table(targets), table(1 - targets)
+    assert truth.interval(right).low == pytest.approx(binomtest(clips, clips).proportion_ci().low)
+    assert (truth.gain(right, over=wrong)["verdict"] == "more than noise") == (clips > 4)
+
+
+def test_score_takes_usual_spellings_and_names_a_wrong_shape():
+    targets, scores = example(0, False)
+    assert score(targets, scores, "MAP@3") == score(targets, scores, "map3")
+    with pytest.raises(EarmarkError, match=r"\(200,\) and \(200, 4\)"):
+        score(targets.argmax(axis=1), scores, "accuracy")

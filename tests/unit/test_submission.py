@@ -5,12 +5,17 @@ import pytest
 from helpers import earmark, read, tones, write_rows
 from sklearn import metrics as sk
 
+from earmark.data.dataset import Dataset
 from earmark.errors import EarmarkError
 from earmark.evaluation import predictions
-from earmark.evaluation.competition import headline_metric
+from earmark.evaluation.competition import chosen_metric
 from earmark.evaluation.grading import grade
-from earmark.evaluation.submission import submission, write_submission
+from earmark.evaluation.submission import submission
 from earmark.inference.submission_format import positive_class
+
+
+def write_submission(path, table):
+    table.to_csv(path, index=False)
 
 
 def score_file(*arguments):
@@ -94,20 +99,27 @@ def sampled(folder, classes, header, *cells):
         ("abc", None, [], "balanced_accuracy", ["b"]),
     ],
 )
-def test_the_sample_decides_the_shape_and_the_headline(
+def test_the_sample_decides_the_shape_and_the_metric(
     tmp_path, classes, header, cells, metric, first_row
 ):
     dataset = sampled(tmp_path, tuple(classes), header, *cells)
     scores = np.tile([0.25, 0.6, 0.1, 0.05][: len(classes)], (2, 1))
     table = submission(dataset, predictions.table(dataset.test.index, dataset.classes, scores))
-    assert (headline_metric(dataset), table.iloc[0, 1:].tolist()) == (metric, first_row)
-    assert headline_metric(replace(dataset, metric="log_loss")) == "log_loss"
+    assert (chosen_metric(dataset), table.iloc[0, 1:].tolist()) == (metric, first_row)
+    assert chosen_metric(replace(dataset, metric="log_loss")) == "log_loss"
+
+
+@pytest.mark.parametrize(("cell", "metric"), [("a", "balanced_accuracy"), ("a b", "map2")])
+def test_an_experiment_keeps_its_metric_away_from_its_data(tmp_path, cell, metric):
+    sampled(tmp_path / "data", tuple("abc"), ("fname", "label"), cell).save(tmp_path / "out")
+    (tmp_path / "data").rename(tmp_path / "elsewhere")
+    assert chosen_metric(Dataset.load(tmp_path / "out")) == metric
 
 
 def test_fsdkaggle2018_without_its_sample_is_still_map3(tmp_path):
     tones(tmp_path, each=2)
     (tmp_path / "train.csv").rename(tmp_path / "train_post_competition.csv")
-    assert headline_metric(read(tmp_path)) == "map3"
+    assert chosen_metric(read(tmp_path)) == "map3"
 
 
 @pytest.mark.parametrize("pair", ["0 1", "no yes", "False True", "no_bird bird", "normal cough"])
