@@ -43,7 +43,9 @@ def plot_events(dataset: Dataset, lanes: Lanes, *, around: pd.DataFrame | None =
         view = (start + end) / 2, EVENTS_IN_CARD * (end - start)
         samples, rate = _draw(drawn, dataset, lanes, name, *view)
         drawn.axes[0].vlines([start, end], 0, sounds.BANDS, "white", "dashed", linewidth=0.8)
-        detail = f"{name}, {start:.2f} to {end:.2f} s{'' if pd.isna(score) else f', score {score:.2f}'}"
+        detail = (
+            f"{name}, {start:.2f} to {end:.2f} s{'' if pd.isna(score) else f', score {score:.2f}'}"
+        )
         spare = max(len(samples) - sounds.PLAYED_SECONDS * rate // len(around), 0) // 2
         cards.append(sounds.card(label, detail, drawn, samples[spare : len(samples) - spare], rate))
     sounds.show_cards(cards)
