@@ -10,9 +10,9 @@ import pandas as pd
 from earmark.data.dataset import Dataset
 from earmark.errors import EarmarkError, suggest
 from earmark.evaluation import audit, leaderboard, predictions
-from earmark.evaluation.members import Member, gather, training_seconds
-from earmark.evaluation.targets import Blend, Target, target_of
-from earmark.experiment import Experiment, is_interactive, open_experiment
+from earmark.evaluation.members import Member, gather
+from earmark.evaluation.targets import Blend, Target, Weights, target_of
+from earmark.experiment import Experiment, is_interactive, open_experiment, trained_experiments
 from earmark.system import shipped
 from earmark.system.terminal import console
 
@@ -41,10 +41,7 @@ class Analysis:
         return self.experiment.dataset
 
     def blend(
-        self,
-        weights: Mapping[str, float] | None = None,
-        fitted: bool = False,
-        pooling: str | None = None,
+        self, weights: Weights | None = None, fitted: bool = False, pooling: str | None = None
     ) -> Blend:
         """Blend the members that `weights` names, or all of them. Has `weights`, `oof` and `test`.
 
@@ -60,27 +57,12 @@ class Analysis:
         return self._blends[repr(spec)]
 
     def as_blend(
-        self,
-        weights: Mapping[str, float],
-        oof: pd.DataFrame,
-        test: pd.DataFrame,
-        pooling: str | None = None,
+        self, weights: Weights, oof: pd.DataFrame, test: pd.DataFrame, pooling: str | None = None
     ) -> Blend:
         """Tables of probabilities that you blended yourself, in the form that `save` takes."""
-        classes = self.dataset.classes
-        oof, test = (
-            predictions.table(t.index, classes, t[classes].to_numpy()) for t in (oof, test)
-        )
+        for table in (oof, test):
+            predictions.table(table.index, self.dataset.classes, table.to_numpy())  # checks it
         return Blend({name: float(weight) for name, weight in weights.items()}, oof, test, pooling)
-
-    def member_scores(self) -> pd.DataFrame:
-        """The out-of-fold scores of the members and the constant guess, best first."""
-        rows = {
-            name: self.target.scores(self.blend({name: 1}).oof) | {"seconds": training_seconds([m])}
-            for name, m in self.members.items()
-        }
-        rows[leaderboard.CONSTANT] = self.target.constant_scores()
-        return leaderboard.ranked(rows, self.target.metric)
 
     def save(self, blends: Mapping[str, Blend]) -> tuple[pd.DataFrame, str]:
         """Write the blends' tables, submissions and metrics.json. `predict` uses the first blend.
@@ -148,11 +130,7 @@ def open_trained(
 ) -> Experiment:
     """The named experiment, or the one of this kind that was trained last, or a demo."""
     if not out and not data:
-        own = (
-            k
-            for k in shipped.outputs_folder().glob("notebook-demo*")
-            if target_of(Dataset.load(k)).kind == kind
-        )
+        own = (k for k in trained_experiments() if target_of(Dataset.load(k)).kind == kind)
         out = str(next(own, None) or _train_demo(*DEMOS[kind]))
     return open_experiment(out, data, notebook=notebook)
 

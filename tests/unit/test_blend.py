@@ -28,7 +28,7 @@ def member(dataset, skill, seed, sharpness=1.0):
 
 def fitted(dataset, tables):
     members = {k: SimpleNamespace(table=lambda *_, own=own: own) for k, own in tables.items()}
-    return target_of(dataset).blend(members, dict.fromkeys(tables, 1 / len(tables)), fitted=True)
+    return target_of(dataset).blend(members, dict.fromkeys(tables, 1 / len(tables)), True, None)
 
 
 @pytest.mark.parametrize("multilabel", [False, True])

@@ -68,8 +68,16 @@ def test_awkward_labels_are_read_back(tmp_path, classes):
     write_submission(tmp_path / "sub.csv", table)
     write_rows(tmp_path / "truth.csv", ("ID", "label"), ("t0", classes[1]), ("t1", classes[1]))
     assert score_file(tmp_path / "sub.csv", tmp_path / "truth.csv").at["All", "map3"] == 0.75
-    with pytest.raises(EarmarkError, match="no row for t1"):
-        submission(dataset, predictions.table(["t0"], classes, scores[:1]))
+
+
+def test_a_table_from_predict_is_scored_with_its_paths_and_formula_guards(tmp_path):
+    write_rows(tmp_path / "truth.csv", ("fname", "label"), ("=1.wav", "=a"), ("2.wav", "b"))
+    rows = [("fname", "'=a", "b"), ("'=1.wav", 0.9, 0.1), ("new/2.wav", 0.2, 0.8)]
+    write_rows(tmp_path / "sub.csv", *rows)
+    assert score_file(tmp_path / "sub.csv", tmp_path / "truth.csv").at["All", "map3"] == 1
+    write_rows(tmp_path / "sub.csv", *rows, ("old/2.wav", 0.9, 0.1))
+    with pytest.raises(EarmarkError, match="could be new/2.wav or old/2.wav"):
+        score_file(tmp_path / "sub.csv", tmp_path / "truth.csv")
 
 
 def test_nan_never_becomes_a_prediction():

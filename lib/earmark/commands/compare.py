@@ -35,34 +35,20 @@ def compare(outs: list[Path]) -> None:
 def parameter_differences(experiments: dict[str, Path]) -> pd.DataFrame:
     """A member that an experiment lacks gets one row, not one for each of its settings."""
 
-    def flat(tree: Any, prefix: str = "") -> dict[str, str]:
-        if not isinstance(tree, dict) or not tree:
-            return {prefix[:-1]: str(tree)}
-        return {
-            k: v for key, part in tree.items() for k, v in flat(part, f"{prefix}{key}.").items()
-        }
-
-    recipes: dict[str, Any] = {
-        name: read_yaml((out / RECIPE).read_text("utf-8"), RECIPE)
-        if (out / RECIPE).exists()
-        else {"members": {}}
-        for name, out in experiments.items()
-    }
-    trained = {
-        name: {member: settings for member, settings in recipe["members"].items() if settings}
-        for name, recipe in recipes.items()
-    }
-    shared = set.intersection(*map(set, trained.values()))
-    for name, recipe in recipes.items():
-        recipe["members"] = {
-            k: v if k in shared else v["notebook"] for k, v in trained[name].items()
-        }
-        recipe |= {
-            "description": "",
-            "metric": recipe.get("metric") or "-",
-            "data fingerprint": Dataset.load(experiments[name]).fingerprint[:8],
-        }
-    table = pd.DataFrame({name: flat(recipe) for name, recipe in recipes.items()}).fillna("-")
+    recipes: dict[str, Any] = {name: {"members": {}} for name in experiments}
+    for name, out in experiments.items():
+        if (out / RECIPE).exists():
+            recipes[name] = read_yaml((out / RECIPE).read_text("utf-8"), RECIPE)
+    trained = [
+        {k for k, settings in own["members"].items() if settings} for own in recipes.values()
+    ]
+    shared, columns = set.intersection(*trained), {}
+    for name, own in recipes.items():
+        members = {k: v if k in shared else v["notebook"] for k, v in own["members"].items() if v}
+        own |= {"members": members, "description": "", "metric": own.get("metric") or "-"}
+        own["data fingerprint"] = Dataset.load(experiments[name]).fingerprint[:8]
+        columns[name] = pd.json_normalize(own).astype(object).iloc[0].map(str)
+    table = pd.DataFrame(columns).fillna("-")
     return table[table.nunique(axis=1) > 1]
 
 

@@ -4,28 +4,20 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
+from earmark.data.dataset import PRESENT
 from earmark.errors import format_list
-from earmark.evaluation import frame_scores
+from earmark.evaluation import event_metrics, frame_scores
 from earmark.evaluation.event_fitting import Fitter, as_table, detect
-from earmark.evaluation.event_metrics import (
-    EVENT_F1,
-    FALSE_ALARMS,
-    event_scores,
-    matched,
-    scored_hours,
-)
+from earmark.evaluation.event_metrics import EVENT_F1, FALSE_ALARMS, event_scores, matched
 from earmark.evaluation.intervals import resampled
-from earmark.evaluation.targets import Blend, Target
+from earmark.evaluation.targets import Blend, Members, Target, Weights
 from earmark.inference.cards import Detector
 from earmark.system.files import read_json
-
-if TYPE_CHECKING:
-    from earmark.evaluation.members import Member
 
 OTHER_SCORES = ["precision", "recall", "collar F1", "segment F1", FALSE_ALARMS]
 
@@ -40,14 +32,7 @@ class Detection(Blend):
     def search(self, threshold: float) -> pd.DataFrame:
         """What a search with `--threshold` would find in the out-of-fold frame scores."""
         shares = tuple(self.weights.get(name, 0.0) for name in self.fitter.tracks)
-        return self.fitter.detections(
-            shares,
-            __import__("dataclasses").replace(
-                self.detector,
-                thresholds=[threshold] * len(self.detector.thresholds),
-                level=min(self.detector.level, max(threshold, 0.05)),
-            ),
-        )
+        return self.fitter.detections(shares, self.detector.with_threshold(threshold))
 
 
 class Events(Target):
@@ -70,12 +55,12 @@ class Events(Target):
 
     @property
     def size(self) -> int:
-        return int((self.annotations["present"] == 1).sum())
+        return int((self.annotations["present"] == PRESENT).sum())
 
     @property
     def hours(self) -> float:
         """The time that is scored."""
-        return float(scored_hours(self.annotations, self.rows["seconds"]).sum())
+        return float(event_metrics.scored_hours(self.annotations, self.rows["seconds"]).sum())
 
     @property
     def scored_on(self) -> str:
@@ -124,13 +109,7 @@ class Events(Target):
         events = {name: own.to_csv(index=False) for name, own in self.annotations.groupby("fname")}
         return {(str(k), audio, events.get(k, "")) for k, audio in self.rows["audio_id"].items()}
 
-    def blend(
-        self,
-        members: Mapping[str, Member],
-        weights: Mapping[str, float],
-        fitted: bool = False,
-        pooling: str | None = None,
-    ) -> Detection:
+    def blend(self, members: Members, weights: Weights, fitted: bool, pooling: str | None) -> Blend:
         """Average the members' logits over time, and fit the settings that turn them to events."""
         oofs, tests = (
             {name: frame_scores.read_all(members[name].folders(part), part) for name in weights}

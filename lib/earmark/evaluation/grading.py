@@ -1,7 +1,7 @@
 """Scoring a submission file against a table of true labels, as Kaggle does."""
 
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -12,19 +12,19 @@ from earmark.evaluation import metrics
 from earmark.evaluation.classes import score_labels
 from earmark.evaluation.competition import default_metric, ranking_metric
 from earmark.evaluation.event_grading import window_answers
-from earmark.evaluation.submission import require_same_clips
+from earmark.inference.names import NameIndex
 from earmark.inference.submission_format import Shape, positive_class, shape_of, window_seconds
-from earmark.inference.text import column_key
+from earmark.inference.text import column_key, normalise_label, unescape_formula
 from earmark.readers.columns import USUAL_NAMES
 from earmark.readers.event_tables import holds_events
 from earmark.readers.tables import Table, class_columns, header_with, read_table, with_label_column
 
 ROW_NAMES = ("row_id", *USUAL_NAMES["fname"])
+ORDER = "The submission goes first."
 NOTHING = "\0"  # starts the names of columns that hold the place of a repeated or missing guess
 
 
-@dataclass(frozen=True)
-class Grade:
+class Grade(NamedTuple):
     """`scores` has a row for all scored clips and for each usage. `notes` qualify them."""
 
     scores: pd.DataFrame
@@ -33,75 +33,72 @@ class Grade:
 
 def grade(submitted: Path, truth: Path, metric: str = "") -> Grade:
     """Score by `metric`, or by those that suit the submission's shape. Ignored rows don't count."""
-    asked = metrics.metric_name(metric)
     table, at = _read(submitted)
-    names = [_name(cells[at]) for _, cells in table.rows]
-    windows = bool(window_seconds(names)) and (
-        column_key(table.header[at]) == "rowid" or holds_events(truth)
-    )
-    if windows and holds_events(truth):
-        (rows, notes), plural = window_answers(names, truth), True
-    else:
-        (rows, plural), notes = _answers(truth), []
-    require_same_clips(names, rows.index.tolist(), truth.name, extra=True)
+    names, has_spans = table.cells(at), holds_events(truth)
+    windows = bool(window_seconds(names)) and (has_spans or column_key(table.header[at]) == "rowid")
+    rows, notes = window_answers(names, truth) if windows and has_spans else (_answers(truth), [])
     label = table.column("label", "labels")
-    columns = [n for n in range(len(table.header)) if n != at] if label is None else [label]
-    if not columns:
+    if not (columns := table.others([at]) if label is None else [label]):
         raise EarmarkError(f"{submitted} has only file names.")
     header = [table.header[n] for n in (at, *columns)]
-    cells = pd.DataFrame([row for _, row in table.rows], names).loc[rows.index, columns]
+    cells = _rows_for(pd.DataFrame([row for _, row in table.rows], names), rows.index)[columns]
+    first = cells[columns[0]]
 
-    several = _has_several(rows["label"], plural, [*header[1:], *set(cells.iloc[:, 0])])
+    several = (windows and has_spans) or _has_several(rows, [*header[1:], *set(first)])
     parts = {cell: labels.parts(cell, multilabel=several) for cell in set(rows["label"])}
-    spelled = {labels.normalise_label(part): part for row in sorted(parts.values()) for part in row}
-    shape = shape_of(header, cells.iloc[:, 0].tolist(), list(spelled.values()), several)
-    chosen = [asked] if asked else _usual_metrics(shape, several, windows)
-    if shape.kind in ("ranked", "tags"):
+    spelled = {normalise_label(part): part for row in sorted(parts.values()) for part in row}
+    shape = shape_of(header, first.tolist(), list(spelled.values()), several)
+    chosen = [metrics.metric_name(metric)] if metric else _usual_metrics(shape, several, windows)
+    if has_labels := shape.kind in ("ranked", "tags"):
         if metrics.find(chosen[0]).reads == "scores":
             raise EarmarkError(f"{chosen[0]} needs probabilities, and {submitted} has labels.")
-        most = max(map(metrics.places, chosen)) or 1
-        scores = _from_labels(cells.iloc[:, 0], shape, set(spelled), most)
+        scores = _from_labels(first, shape, set(spelled), max(map(metrics.places, chosen)) or 1)
     elif shape.kind == "columns":
-        scores = _numbers(cells, submitted).set_axis(
-            list(map(labels.normalise_label, header[1:])), axis=1
-        )
+        scores = _numbers(cells, submitted).set_axis(map(normalise_label, header[1:]), axis=1)
     else:
         positive = positive_class(header[1], list(spelled.values()))
-        if positive is None:
-            raise EarmarkError(
-                f"{submitted} has one probability, so {truth} needs exactly two classes."
-            )
-        scores = _from_probability(_numbers(cells, submitted).iloc[:, 0], positive, set(spelled))
+        if positive is None or len(spelled) > 2:
+            raise EarmarkError(f"{submitted} has one probability, so {truth} needs two classes.")
+        own = _numbers(cells, submitted)[columns[0]]
+        scores = pd.DataFrame(dict.fromkeys(spelled, 1 - own) | {normalise_label(positive): own})
         notes.append(f"{header[1]} is read as the probability of the class {positive}.")
     if "log_loss" in chosen and not ((scores >= 0) & (scores <= 1)).all(axis=None):
         raise EarmarkError(f"Log loss needs probabilities between 0 and 1 in {submitted}.")
 
     unmatched = sorted(text for name, text in spelled.items() if name not in scores.columns)
     if len(unmatched) == len(spelled):
-        raise EarmarkError(
-            f"No class in {submitted} is a label in {truth}. The submission goes first."
-        )
+        raise EarmarkError(f"No class in {submitted} is a label in {truth}. {ORDER}")
     if unmatched:
         count = rows["label"].map(lambda cell: not set(unmatched).isdisjoint(parts[cell])).sum()
-        fault = "are never guessed" if shape.kind in ("ranked", "tags") else "match no class"
+        fault = "are never guessed" if has_labels else "match no class"
         notes.append(
             f"These labels in {truth.name} {fault} in {submitted.name}, and count as "
             f"misses on {count:,} of {len(rows):,} clips: {format_list(unmatched)}."
         )
     join = labels.join if several else "".join
-    true = rows["label"].map(
-        {c: join(map(labels.normalise_label, row)) for c, row in parts.items()}
-    )
-    usages = {"All": rows.index} | {
-        u: rows.index[rows["usage"] == u] for u in ("Public", "Private")
+    true = rows["label"].map({cell: join(map(normalise_label, row)) for cell, row in parts.items()})
+    usages = {"All": true} | {
+        usage: true[rows["usage"] == usage] for usage in ("Public", "Private")
     }
     results = {
-        usage: {"clips": len(clips)}
-        | {m: score_labels(true[clips], scores.loc[clips], m, multilabel=several) for m in chosen}
-        for usage, clips in usages.items()
-        if len(clips)
+        usage: {"clips": len(own)}
+        | {k: score_labels(own, scores.loc[own.index], k, multilabel=several) for k in chosen}
+        for usage, own in usages.items()
+        if len(own)
     }
     return Grade(pd.DataFrame.from_dict(results, "index"), notes)
+
+
+def _rows_for(submitted: pd.DataFrame, names: pd.Index) -> pd.DataFrame:
+    """The submission's row for each of the truth's names. It may have more rows."""
+    theirs = submitted.index.map(NameIndex(names, strict=True).find_all(submitted.index))
+    faults = {
+        "repeats": list(submitted.index[theirs.duplicated() & theirs.notna()]),
+        "has no row for": sorted(set(names) - set(theirs)),
+    }
+    if said := [f"The submission {k} {format_list(own, 5)}." for k, own in faults.items() if own]:
+        raise EarmarkError(" ".join(said))
+    return submitted.set_axis(theirs).loc[names]
 
 
 def _usual_metrics(shape: Shape, multilabel: bool, windows: bool) -> list[str]:
@@ -114,60 +111,51 @@ def _usual_metrics(shape: Shape, multilabel: bool, windows: bool) -> list[str]:
     return list(dict.fromkeys([first, *others]))
 
 
-def _name(cell: str) -> str:
-    return cell.replace("\\", "/")
-
-
 def _read(path: Path) -> tuple[Table, int]:
-    """The table, and which of its columns has the file names."""
+    """The table without its formula guards, and which of its columns has the file names."""
     table = read_table(path, header_with(*ROW_NAMES))
-    at = table.column(*ROW_NAMES) if table else None
-    if table is None or at is None:
+    if table is None or (at := table.column(*ROW_NAMES)) is None:
         raise EarmarkError(f"{path} needs a header with a column named fname or row_id.")
+    for cells in (table.header, *(cells for _, cells in table.rows)):
+        cells[:] = map(unescape_formula, cells)
     return table, at
 
 
-def _answers(path: Path) -> tuple[pd.DataFrame, bool]:
-    """The label and usage of each scored clip, and whether the labels' heading is plural."""
+def _answers(path: Path) -> pd.DataFrame:
+    """The label and usage of each scored clip, and whether the labels' heading is `plural`."""
     table, at = _read(path)
-    label, usage = table.column(*USUAL_NAMES["label"]), table.column("usage")
-    split = table.column("split")
-    if label is None and (classes := class_columns(table, {*range(len(table.header))} - {at})):
+    label = table.column(*USUAL_NAMES["label"])
+    if label is None and (classes := class_columns(table, table.others([at]))):
         table, label = with_label_column(table, classes), len(table.header)
     if label is None:
-        raise EarmarkError(f"{path} needs a column named label. The submission goes first.")
+        raise EarmarkError(f"{path} needs a column named label. {ORDER}")
+    places = {"label": label, "usage": table.column("usage"), "split": table.column("split")}
+    rows = pd.DataFrame({k: "" if n is None else table.cells(n) for k, n in places.items()})
     plural = column_key(table.header[label]) in ("labels", "tags")  # then a blank cell means none
-    rows = pd.DataFrame(
-        [
-            (_name(cells[at]), cells[label], "" if usage is None else cells[usage].capitalize())
-            for _, cells in table.rows
-            if (cells[label] or plural) and (split is None or cells[split] != "train")
-        ],
-        columns=["fname", "label", "usage"],
-    ).drop_duplicates()
-    rows = rows[rows["usage"] != "Ignored"]
-    if (rows["label"] == "").all() or rows["fname"].duplicated().any():
-        raise EarmarkError(f"{path} must give each scored clip exactly one row with a label.")
-    return rows.set_index("fname"), plural
-
-
-def _has_several(truths: pd.Series, plural: bool, submitted: list[str]) -> bool:
-    """A comma joins labels if one of them also stands alone, in either table."""
-    joined = {cell for cell in set(truths) if "," in cell}
-    alone = {labels.normalise_label(text) for text in (*submitted, *(set(truths) - joined))}
-    return plural or any(
-        labels.normalise_label(part) in alone for cell in joined for part in labels.split(cell)
+    rows = rows.assign(
+        fname=table.cells(at), usage=rows["usage"].map(str.capitalize), plural=plural
     )
+    rows = rows.query("(label != '' or plural) and split != 'train' and usage != 'Ignored'")
+    rows = rows.drop_duplicates().set_index("fname")
+    if (rows["label"] == "").all() or rows.index.has_duplicates:
+        raise EarmarkError(f"{path} must give each scored clip exactly one row with a label.")
+    return rows
+
+
+def _has_several(truth: pd.DataFrame, submitted: list[str]) -> bool:
+    """A comma joins labels if one of them also stands alone, in either table."""
+    joined = {cell for cell in set(truth["label"]) if "," in cell}
+    alone = {normalise_label(text) for text in (*submitted, *(set(truth["label"]) - joined))}
+    parts = {normalise_label(part) for cell in joined for part in labels.split(cell)}
+    return bool(truth["plural"].any() or parts & alone)
 
 
 def _from_labels(cells: pd.Series, shape: Shape, known: set[str], most: int) -> pd.DataFrame:
     """Scores that give back these guesses in their order. A repeat uses up its place."""
 
     def guesses(cell: str) -> list[str]:
-        parts = (
-            [cell] if labels.normalise_label(cell) in known else labels.split(cell, shape.separator)
-        )
-        made = [labels.normalise_label(part) for part in parts]
+        parts = [cell] if normalise_label(cell) in known else labels.split(cell, shape.separator)
+        made = [normalise_label(part) for part in parts]
         if shape.kind == "ranked":
             made += [""] * (most - len(made))
         return [
@@ -181,13 +169,6 @@ def _from_labels(cells: pd.Series, shape: Shape, known: set[str], most: int) -> 
         for place, guess in enumerate(made[cell], 1):
             scores[row, columns[guess]] = 0.5 + 0.5 / place
     return pd.DataFrame(scores, cells.index, list(columns))
-
-
-def _from_probability(column: pd.Series, positive: str, known: set[str]) -> pd.DataFrame:
-    if len(known) > 2:
-        raise EarmarkError(f"One probability can't be scored against {len(known)} classes.")
-    others = dict.fromkeys(known - {labels.normalise_label(positive)}, 1 - column)
-    return pd.DataFrame({labels.normalise_label(positive): column} | others)
 
 
 def _numbers(cells: pd.DataFrame, path: Path) -> pd.DataFrame:

@@ -10,7 +10,7 @@ import pandas as pd
 from earmark.data.out_folder import PROVENANCE, keep_edits
 from earmark.evaluation.members import Member, training_seconds
 from earmark.evaluation.metrics import METRICS
-from earmark.evaluation.targets import Blend, Target
+from earmark.evaluation.targets import Blend, Members, Target
 from earmark.evaluation.verdict import BLEND, judge
 from earmark.system import written
 from earmark.system.files import file_digest, read_json
@@ -20,9 +20,7 @@ CONSTANT = "constant guess"
 Blends = Mapping[str, Blend]
 
 
-def publish(
-    out: Path, target: Target, members: Mapping[str, Member], alone: Blends, blends: Blends
-) -> None:
+def publish(out: Path, target: Target, members: Members, alone: Blends, blends: Blends) -> None:
     """Write the blends' tables, blend.json and metrics.json. `alone` has each member by itself."""
     name, first = next(iter(blends.items()))
 
@@ -71,12 +69,9 @@ def leaderboard(out: Path) -> pd.DataFrame:
     if not (saved := read_json(out / "metrics.json")):
         return pd.DataFrame()
     rows = saved["members"] | {BLEND + name: row for name, row in saved["blends"].items()}
-    return ranked(rows | {CONSTANT: saved.get("constant_guess")}, saved["metric"])
-
-
-def ranked(rows: Mapping[str, Mapping[str, float] | None], metric: str) -> pd.DataFrame:
-    """The rows that have scores as a table, best first."""
-    board = pd.DataFrame.from_dict({k: row for k, row in rows.items() if row}, "index", dtype=float)
+    if "constant_guess" in saved:
+        rows[CONSTANT] = saved["constant_guess"]
+    board, metric = pd.DataFrame.from_dict(rows, "index", dtype=float), saved["metric"]
     lower_is_better = metric in METRICS and METRICS[metric].sign < 0
     board = board.sort_values(metric, ascending=lower_is_better, kind="stable")
     return board.drop(columns={"map3", "lwlrap"} - {metric}, errors="ignore")

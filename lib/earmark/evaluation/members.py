@@ -8,15 +8,9 @@ from typing import Any
 
 import pandas as pd
 
+from earmark.data import out_folder
 from earmark.data.dataset import Dataset
-from earmark.data.out_folder import (
-    PROVENANCE,
-    are_whole,
-    fold_folder,
-    predicting_folders,
-    settings_of,
-    table_name,
-)
+from earmark.data.out_folder import PROVENANCE, are_whole, settings_of, table_name
 from earmark.errors import EarmarkError, format_list
 from earmark.evaluation import predictions
 from earmark.evaluation.targets import target_of
@@ -36,19 +30,11 @@ class Member:
         """Each fold's provenance.json."""
         return [read_json(folder / PROVENANCE) for folder in self.folders("oof")]
 
-    @property
-    def parameters(self) -> dict[str, Any]:
-        """The values that its notebook ran with, and its round of pseudo-labelling."""
-        used = self.records[0]["parameters"]
-        plumbing = ("out", "data", "member", "fold", "pseudo_labels")
-        values = {key: value for key, value in used.items() if key not in plumbing}
-        return values | {"round": self.name.partition("-round")[2] or "1"}
-
     def folders(self, part: str) -> list[Path]:
         """The trainings that give its "oof" or its "test" predictions."""
         if part == "oof":
-            return [fold_folder(self.out, self.name, fold) for fold in self.folds]
-        return predicting_folders(self.out, self.name, self.folds)
+            return [out_folder.fold_folder(self.out, self.name, fold) for fold in self.folds]
+        return out_folder.predicting_folders(self.out, self.name, self.folds)
 
     def table(self, part: str, pooling: str | None = None) -> pd.DataFrame:
         """The "oof" rows of all folds, or the "test" ones: the final fit's, or the folds' mean."""
@@ -124,11 +110,9 @@ def _current_folds(member: Member) -> list[int]:
 
 
 def _shared(finished: Iterable[list[int]]) -> list[int]:
-    """The folds that all members have, or failing that, the most members."""
-    sets = [set(folds) for folds in finished if folds]
-    choices = [[own for own in sets if fold in own] for fold in sorted(set().union(*sets))]
-    shared = [(len(choice), sorted(set.intersection(*choice))) for choice in choices]
-    return max(shared, key=lambda found: (found[0], len(found[1])), default=(0, []))[1]
+    """The folds that all members have, or failing that, those of the member with the most."""
+    sets = [set(folds) for folds in finished if folds] or [set()]
+    return sorted(set.intersection(*sets) or max(sets, key=len))
 
 
 def _listed(folds: list[int]) -> str:

@@ -16,13 +16,15 @@ import pandas as pd
 from earmark.data.dataset import Dataset
 from earmark.evaluation import predictions
 from earmark.evaluation.intervals import Estimate, estimate
-from earmark.evaluation.submission import has_submission, submission
+from earmark.evaluation.submission import submission
 from earmark.inference import logits
 from earmark.system.terminal import heading
 
 if TYPE_CHECKING:
     from earmark.evaluation.members import Member
 
+type Members = Mapping[str, Member]
+type Weights = Mapping[str, float]
 EVENT_TABLES = ("events/oof.csv", "events/test.csv")
 RESULTS = ("metrics.json", "ensemble", "submission.csv", "submissions", *EVENT_TABLES)  # in OUT
 
@@ -151,13 +153,7 @@ class Target(ABC):
         """A weight for each out-of-fold table, fitted on `rows`."""
         raise NotImplementedError
 
-    def blend(
-        self,
-        members: Mapping[str, Member],
-        weights: Mapping[str, float],
-        fitted: bool = False,
-        pooling: str | None = None,
-    ) -> Blend:
+    def blend(self, members: Members, weights: Weights, fitted: bool, pooling: str | None) -> Blend:
         """Blend the members with `weights` that sum to 1, or with `fitted` ones."""
         oofs = [members[name].table("oof", pooling) for name in weights]
         chosen = list(weights.values())
@@ -192,7 +188,7 @@ class Target(ABC):
         """The text of each table that is written for these blends, by its path in OUT."""
         name, first = next(iter(blends.items()))
         files = {"ensemble/oof.csv": predictions.text(first.oof)}
-        if has_submission(self.dataset):
+        if len(self.dataset.test) or self.dataset.submission_rows:  # rows of a hidden test set
             files["ensemble/test.csv"] = predictions.text(first.test)
             for other, blend in blends.items():
                 table = submission(self.dataset, blend.test)
