@@ -159,8 +159,3 @@ class Fitter:
 def _cut(scores: np.ndarray, gains: np.ndarray) -> float:
     """Halfway between the last of these falling scores that is worth keeping and the next."""
     return round(float(np.r_[1, scores, 0][gains.argmax() :][:2].mean()), 4)
-
-
-def scored_truth(dataset, names):
-    rows = dataset.train.query("annotated == 'events' and scored == 1")
-    return rows, dataset.events[dataset.events["fname"].isin(rows.index)].query("present == 1")

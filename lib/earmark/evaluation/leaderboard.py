@@ -1,4 +1,4 @@
-"""Members and blends side by side: metrics.json, which keeps them, and the table that shows them."""
+"""Members and blends side by side: writing metrics.json, and reading it as a table."""
 
 import json
 from collections.abc import Mapping
