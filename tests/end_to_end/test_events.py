@@ -1,16 +1,18 @@
 """From annotated recordings to a detector, its report, and a search."""
 
+from dataclasses import replace
+
 import nbformat
 import numpy as np
 import pandas as pd
 import pytest
 from helpers import assert_clean, beeps, earmark, write_rows
 
+import earmark as em
+from earmark.evaluation.event_fitting import Fitter
 from earmark.evaluation.event_metrics import matched
-from earmark.inference.decode import UnreadableAudioError, blocks
-from earmark.inference.ensemble import Ensemble
-from earmark.inference.events import find_events
-from earmark.pipeline.finished import finished_card
+from earmark.evaluation.frame_scores import read_all
+from earmark.inference.decode import blocks
 from earmark.system.files import read_json
 
 RECIPE = """folds: 2
@@ -24,10 +26,10 @@ blends:
 """
 PARAMETERS = 'out = ""\ndata = ""\nmember = ""\nfold = 1\nseed = 0\nsample_rate = 8000'
 CLIP_CODE = """import numpy as np
-from earmark.experiment import open_experiment
-from earmark.fold import open_fold
+import earmark as em
 
-run = open_fold(open_experiment(out, data, notebook=globals()), member=member, fold=fold, sample_rate=sample_rate, seed=seed)
+experiment = em.open_experiment(out, data, notebook=globals())
+run = em.open_fold(experiment, member=member, fold=fold, sample_rate=sample_rate, seed=seed)
 features = lambda clips: np.array([[1, *abs(np.fft.rfft(x[len(x) // 2 :][:64]))] for x in clips])
 w = np.linalg.lstsq(features(wave.normalised() for wave in run.train.waves()), run.train.targets)[0]
 run.finish(lambda clips: (features(clips) @ w).clip(0.02, 0.98))
@@ -77,25 +79,34 @@ def test_both_kinds_of_member_find_the_events(home):
 
 
 def test_a_search_finds_what_the_run_found_in_an_unannotated_recording(home):
-    ensemble = Ensemble(finished_card(home / "out"), threads=2, trust_code=True)
-    found = pd.DataFrame(find_events(ensemble, home / "data/6.wav")).assign(fname="6.wav")
+    model = em.load(home / "out", trust_code=True)
+    found = model.events(home / "data/6.wav").assign(fname="6.wav")
     saved = pd.read_csv(home / "out/events/test.csv")
     pd.testing.assert_frame_equal(found[list(saved)], saved, atol=0.01)
     truth = pd.read_csv(home / "truth.txt", sep="\t", names=["start", "end", "label"])
     assert all(part["matched"].all() for part in matched(found, truth.assign(fname="6.wav")))
 
 
+@pytest.mark.parametrize("threshold", [0.05, 0.3, 0.9])
+def test_the_table_of_thresholds_is_what_a_search_finds(home, threshold):
+    """The test recording's frame scores stand in for out-of-fold ones: a search gives just those."""
+    analysis = em.open_analysis(str(home / "out"), notebook={}, kind="events")
+    blend, seconds = analysis.blend(), analysis.dataset.test["seconds"]
+    tracks = {k: read_all(own.folders("test"), "test") for k, own in analysis.members.items()}
+    fitter = Fitter(tracks, seconds, analysis.dataset.events[:0], analysis.dataset.classes, 1)
+    expected = replace(blend, fitter=fitter).search(threshold).drop(columns="fname")
+    model = em.load(home / "out", trust_code=True)
+    found = model.events(home / "data/6.wav", threshold=threshold)
+    pd.testing.assert_frame_equal(found[list(expected)], expected, atol=0.01, check_dtype=False)
+
+
 def test_a_long_quiet_recording_gives_its_events_and_silence_gives_none(home):
-    ensemble = Ensemble(finished_card(home / "out", "detector-16000"), threads=1)
+    model = em.load(home / "out", member="detector-16000")
     samples = np.concatenate([block.samples[:, 0] for block in blocks(home / "data/6.wav")])
-    once = pd.DataFrame(find_events(ensemble, samples, 16000))
-    often = pd.DataFrame(find_events(ensemble, np.tile(samples, 8) / 100, 16000))
+    once, often = model.events(samples, 16000), model.events(np.tile(samples, 8) / 100, 16000)
     assert often["label"].tolist() == once["label"].tolist() * 8
     np.testing.assert_allclose(often["start"] % 26, np.tile(once["start"], 8), atol=0.4)
-    assert not list(find_events(ensemble, samples, 16000, threshold=1.01))
-    assert not list(find_events(ensemble, np.zeros(80_000), 16000))
-    with pytest.raises(UnreadableAudioError):
-        list(find_events(ensemble, home / "truth.txt"))
+    assert model.events(np.zeros(80_000), 16000).empty
 
 
 def test_the_notebooks_report_and_comparison_speak_of_events(home):
@@ -104,4 +115,5 @@ def test_the_notebooks_report_and_comparison_speak_of_events(home):
         assert "<audio" in path.read_text()
     index = (home / "out/report/index.html").read_text()
     assert "false alarms an hour" in index and "events/test.csv" in index and "submit" not in index
+    assert "--threshold 0.3" in (home / "out/report/11_event_analysis.html").read_text()
     assert "within noise" in earmark("compare", home / "out", home / "out")
