@@ -169,8 +169,9 @@ def _frames(
         damage.add(f"its audio is missing from {format_list(gaps, 10)}")
     if gaps and not is_timed:
         damage.add("its format has no timestamps, so later times are estimates")
-    if _states_length(container) and stated - seconds - lost > 2 * JITTER_SECONDS:
-        damage.add(f"it is {stated - seconds - lost:.2f} s shorter than its header states")
+    is_comparable = _states_length(container) or (is_timed and bool(damage))
+    if is_comparable and stated - (seconds + lost) > 2 * JITTER_SECONDS:
+        damage.add(f"it ends at {seconds + lost:.2f} s, but its header states {stated:.2f} s")
 
 
 def _duration(packet: av.Packet) -> float:
