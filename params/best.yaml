@@ -6,7 +6,7 @@ members:
     try_minutes: 600  # Whisper's second opinion, on any sound
   fine: null  # beside the others it adds too little for its time
   cnn:  # it pools its frames, so it learns from clips in which each sound is brief
-    notebook: 08_train_spectrogram_cnn
+    notebook: 08_train_clip_cnn
     suits: multi-label clips
     bands: 64
     frames: 512

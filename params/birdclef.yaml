@@ -4,7 +4,7 @@ final_fit: true
 
 members:
   teacher: &efficientnet
-    notebook: 08_train_spectrogram_cnn
+    notebook: 08_train_clip_cnn
     sample_rate: 32000
     backbone: timm/efficientnet_b0.ra_in1k
     band: [40, 15000]

@@ -19,7 +19,6 @@ members:
     crops: random
     mixup_alpha: 0.4
     random_gain: true
-    mix: waveforms
     mask_ratio: 0.8
     mask_warmup: 0.02
     steps: 300000
@@ -27,7 +26,6 @@ members:
     schedule: stepped
     validation_share: 0.1
     validate_every: 1000
-    inference: whole
   waveform:
     <<: *paper
     frontend: waveform

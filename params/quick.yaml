@@ -6,7 +6,7 @@ members:
     sample_rate: 16000
     trunk: yamnet
   detector:
-    notebook: 08_train_spectrogram_cnn
+    notebook: 13_train_frame_detector
     suits: [short events, long events]
     steps: 1200
     steps_per_clip: 2.5

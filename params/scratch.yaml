@@ -3,7 +3,7 @@ description: A small DenseNet that a laptop trains in minutes. Downloads nothing
 # One network at two time scales, each on 64 bands.
 members:
   fine: &network  # 0.64 s in steps of 10 ms: textures and attacks
-    notebook: 02_train_densenet
+    notebook: 12_train_fast_densenet
     suits: multi-label clips  # elsewhere it adds nothing to `coarse`
     sample_rate: 32000
     n_fft: 1024
@@ -15,20 +15,15 @@ members:
     widths: [32, 64, 128]
     batch_size: 16
     crops: loud
-    mix: spectra
-    random_gain: false
     stretch: 0.1
     band_shift: 1.5
     equalise_db: 2
-    mask_ratio: null
     vet_labels: true
     steps: 100000
     steps_per_clip: 6.5
     optimiser: muon
     learning_rate: 0.003
     weight_decay: 0.2
-    validation_share: 0
-    inference: windows
     refit_heads: true
   coarse:  # 2.56 s in steps of 40 ms: swells, rhythms and decays
     <<: *network

@@ -1,44 +1,59 @@
-"""Changes to a (frames, bands) spectrogram of magnitudes, for a notebook to apply at random."""
+"""Augmentation of magnitude spectrograms."""
 
 import numpy as np
 
 from earmark.inference.frames import interpolated
 
 
-def stretched(spectra: np.ndarray, frames: int) -> np.ndarray:
-    """Played faster or slower, so that it lasts `frames`."""
-    return interpolated(spectra, np.linspace(0, len(spectra) - 1, frames))
-
-
-def shifted(spectra: np.ndarray, bands: float) -> np.ndarray:
-    """Moved down by this many bands."""
-    return interpolated(spectra.T, np.arange(spectra.shape[1]) + bands).T
-
-
-def equalised(spectra: np.ndarray, decibels: np.ndarray) -> np.ndarray:
-    """Filtered by a curve through these gains, which are spread evenly over the bands."""
-    curve = np.interp(
-        np.linspace(0, 1, spectra.shape[1]), np.linspace(0, 1, len(decibels)), decibels
-    )
-    return spectra * (10 ** (curve / 20)).astype(np.float32)
-
-
-def masked(
-    spectra: np.ndarray, random: np.random.Generator, *, bands: float, frames: float
+def augment_spectrogram(
+    spectrogram: np.ndarray,
+    random: np.random.Generator,
+    *,
+    frames: int | None = None,
+    background: np.ndarray | None = None,
+    shift: float = 0,
+    gains_db: np.ndarray | None = None,
+    mask_bands: float = 0,
+    mask_frames: float = 0,
 ) -> np.ndarray:
-    """SpecAugment: a stripe of each kind, up to these shares wide, takes its bands' mean levels."""
-    result, usual = spectra.copy(), np.exp(np.log(spectra + 1e-9).mean(axis=0))
+    """Change a spectrogram in the ways that you name, in the order of the arguments.
 
-    def stripe(total: int, share: float) -> slice:
-        width = int(random.integers(int(total * share) + 1))
-        return slice(start := int(random.integers(total - width + 1)), start + width)
+    Args:
+        spectrogram: (frames, bands) magnitudes, not decibels. It is not changed.
+        random: draws the frames of the background and the places of the masks.
+        frames: stretch or squeeze it in time, to this many frames.
+        background: another spectrogram. The quietest third of its frames is added as noise.
+        shift: move it down by this many bands, or up if negative. Fractions are interpolated.
+        gains_db: filter it by a curve through these gains, which are spread evenly over the bands.
+        mask_bands: SpecAugment: hide one stripe of up to this share of the bands.
+        mask_frames: hide one stripe of up to this share of the frames.
 
-    across, along = stripe(spectra.shape[1], bands), stripe(len(spectra), frames)
-    result[:, across], result[along] = usual[across], usual
-    return result
+    Returns:
+        (frames, bands) magnitudes.
+
+    Example:
+        x = em.augment_spectrogram(x, random, shift=random.uniform(-1, 1), mask_bands=0.15)
+    """
+    x, bands = spectrogram, np.arange(spectrogram.shape[1])
+    if frames is not None:
+        x = interpolated(x, np.linspace(0, len(x) - 1, frames))
+    if background is not None:
+        quiet = np.argsort(background.sum(axis=1))[: len(background) // 3 + 1]
+        x = np.hypot(x, background[random.choice(quiet, len(x))])
+    if shift:
+        x = interpolated(x.T, bands + shift).T
+    if gains_db is not None:
+        curve = np.interp(bands, np.linspace(0, bands[-1], len(gains_db)), gains_db)
+        x = x * (10 ** (curve / 20)).astype(np.float32)
+    if mask_bands or mask_frames:
+        x, usual = x.copy(), np.exp(np.log(x + 1e-9).mean(axis=0))  # each band's geometric mean
+        hidden = _stripe(len(bands), mask_bands, random)
+        x[:, hidden] = usual[hidden]
+        x[_stripe(len(x), mask_frames, random)] = usual
+    return x
 
 
-def background(spectra: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """The noise behind a sound: as many frames again, drawn from its quietest third."""
-    quiet = np.argsort(spectra.sum(axis=1))[: len(spectra) // 3 + 1]
-    return spectra[random.choice(quiet, len(spectra))]
+def _stripe(total: int, widest: float, random: np.random.Generator) -> slice:
+    width = int(random.integers(int(total * widest) + 1))
+    start = int(random.integers(total - width + 1))
+    return slice(start, start + width)

@@ -1,85 +1,98 @@
-"""Training batches: which clips, and which part of each.
+"""Training batches, and the crops in them.
 
-A batch depends on nothing but the generator that it is given, which is how a resumed training
-meets the very batches that an uninterrupted one would have.
+A batch depends only on its step's seed, so a resumed training gets the same batches as an
+uninterrupted one.
 """
 
 import random as standard_random
 import sys
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from typing import NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from earmark.data.clips import Clips
+from earmark.errors import EarmarkError
 from earmark.inference.waves import Wave
-from earmark.inference.windows import loud, padded
+from earmark.inference.windows import loud
 from earmark.system import hardware
 
 Random = np.random.Generator
-Rows = Callable[[Random], np.ndarray]
+CROPS_SEARCHED = 30  # the search for a loud crop covers at most this many crop lengths
+STARTS_PER_CROP = 256  # and tries this many starts in each
 
 
 class Batch(NamedTuple):
-    """`verified` and `rows` describe each example's dominant clip."""
+    """The examples of one training step.
+
+    Attributes:
+        inputs: (examples, ...) what the network takes.
+        targets: (examples, classes), or a tuple of arrays, as the loss takes them.
+        verified: (examples,) whether the label of each example's main clip can be trusted.
+            It is optional, like `rows`.
+        rows: (examples,) the row of that clip among the training clips.
+
+    Example:
+        em.Batch(inputs, train.targets[rows], train.verified[rows], rows)
+    """
 
     inputs: np.ndarray
-    targets: np.ndarray
-    verified: np.ndarray
-    rows: np.ndarray
+    targets: Any
+    verified: np.ndarray | None = None
+    rows: np.ndarray | None = None
 
 
 Batches = Callable[[Random], Batch]
 
 
-def draw_rows(split: Clips, *, size: int | None, balanced: bool) -> Rows:
-    """Draw `size` clips (None: as many as there are classes), evenly over classes if `balanced`."""
-    top = split.targets.max(axis=1, keepdims=True)
-    belongs = (split.targets >= (0.5 if split.multilabel else top)) & (split.targets > 0)
-    by_class = [np.flatnonzero(column) for column in belongs.T if column.any()]
-    count = size or len(by_class)
-    by_class += filter(len, [np.flatnonzero(~belongs.any(axis=1))])  # clips with no label at all
+def crop(
+    values: Wave | np.ndarray,
+    length: int,
+    where: Literal["random", "loud", "centre"] | int,
+    random: Random,
+) -> np.ndarray:
+    """Cut a piece from a wave or a spectrogram. Anything outside it is filled with zeros.
 
-    def draw(random: Random) -> np.ndarray:
-        if not balanced:
-            return random.choice(len(split), count, replace=count > len(split))
-        classes = np.resize(random.permutation(len(by_class)), count)
-        return np.array([by_class[c][random.integers(len(by_class[c]))] for c in classes])
+    Args:
+        values: a clip's `wave`, or an array whose first axis is time.
+        length: of the piece, in samples or frames.
+        where: "random", "loud" (random, but never near silence), "centre", or the number of the
+            first sample or frame.
+        random: draws the place.
 
-    return draw
+    Returns:
+        (length, ...) float32.
 
-
-def random_crop(values: np.ndarray, length: int, random: Random | None) -> np.ndarray:
-    """`length` rows from a random offset, or all rows between zeros. Centred without `random`."""
-    slack = abs(len(values) - length)
-    offset = slack // 2 if random is None else int(random.integers(slack + 1))
-    return padded(values, length, offset) if len(values) < length else values[offset:][:length]
-
-
-def loud_crop(values: np.ndarray, length: int, random: Random) -> np.ndarray:
-    """Like `random_crop`, but never a crop of near silence."""
-    values = random_crop(values, min(len(values), 30 * length), random)  # bounds the search
-    if len(values) <= length:
-        return random_crop(values, length, random)
-    starts = np.arange(0, len(values) - length + 1, max(length // 256, 1))
-    rows = values.reshape(len(values), -1).astype(np.float32, copy=False)
-    running = np.append(0, np.cumsum(np.einsum("tb,tb->t", rows, rows), dtype=np.float64))
-    choices = starts[loud(running[starts + length] - running[starts])]
-    return values[choices[random.integers(len(choices))] :][:length]
-
-
-def crop(values: Wave | np.ndarray, length: int, where: str, random: Random) -> np.ndarray:
-    """A "random", "loud" or "centre" crop: samples of a wave, or rows of an array."""
+    Example:
+        samples = em.crop(run.train.wave(row), 16000, "random", random)
+    """
     if isinstance(values, Wave):
         return Wave(crop(values.codes, length, where, random), values.scale).normalised()
-    if where == "loud":
-        return loud_crop(values, length, random)
-    return random_crop(values, length, random if where == "random" else None)
+    start = _start(values, length, where, random) if isinstance(where, str) else where
+    result = np.zeros((length, *values.shape[1:]), np.float32)
+    inside = values[max(start, 0) : max(start + length, 0)]
+    result[max(-start, 0) :][: len(inside)] = inside
+    return result
+
+
+def _start(values: np.ndarray, length: int, where: str, random: Random) -> int:
+    """Where a crop begins: before the first row, if the clip is the shorter."""
+    if where not in ("random", "loud", "centre"):
+        raise EarmarkError(f'A crop is "random", "loud" or "centre", not {where!r}.')
+    spare = len(values) - length
+    if where == "loud" and spare > 0:
+        searched = min(len(values), CROPS_SEARCHED * length)
+        first = int(random.integers(len(values) - searched + 1))
+        rows = np.asarray(values[first : first + searched], np.float32).reshape(searched, -1)
+        energy = np.append(0, np.cumsum(np.einsum("tb,tb->t", rows, rows), dtype=np.float64))
+        starts = np.arange(0, searched - length + 1, max(length // STARTS_PER_CROP, 1))
+        return first + int(random.choice(starts[loud(energy[starts + length] - energy[starts])]))
+    offset = abs(spare) // 2 if where == "centre" else int(random.integers(abs(spare) + 1))
+    return offset if spare > 0 else -offset
 
 
 def in_order(make: Batches, steps: range, seed: int) -> Iterator[Batch]:
-    """The batch of each step. With a thread to spare, the next is made while this one trains."""
+    """The batch of each step. With a spare thread, the next is made while this one trains."""
 
     def of(step: int) -> Batch:
         standard_random.seed(seed << 32 | step)  # augmentation libraries draw on the global ones

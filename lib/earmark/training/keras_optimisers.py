@@ -10,7 +10,15 @@ MUON_SIZE = 0.4  # the root mean square of a step, in learning rates
 
 
 class FusedAdam(keras.optimizers.Adam):
-    """Keras's Adam as one kernel for each weight. Its decay is decoupled, and spares vectors."""
+    """Keras's Adam with one TensorFlow kernel for each weight, which is faster on a CPU.
+
+    Args:
+        weight_decay: decoupled, as in AdamW. Biases and normalisation weights don't decay.
+        settings: those of `keras.optimizers.Adam`, such as `beta_1`.
+
+    Example:
+        learner = em.KerasLearner(network, loss, em.FusedAdam(weight_decay=0.01))
+    """
 
     def __init__(self, weight_decay: float = 0.0, **settings: Any) -> None:
         super().__init__(**settings)
@@ -36,10 +44,14 @@ class FusedAdam(keras.optimizers.Adam):
 
 
 class KerasMuon(FusedAdam):
-    """Each convolution but the first follows its orthogonalised Nesterov momentum; Adam the rest.
+    """The Muon optimiser for 2-D convolutions, which Keras's own Muon leaves to Adam.
 
-    It then learns as fast in its weak directions as in its strong ones. Keras's own Muon leaves
-    convolutions to Adam.
+    A kernel moves along its orthogonalised Nesterov momentum, so it learns as fast in its weak
+    directions as in its strong ones. Kernels with one input channel, and all other weights, get
+    Adam. The arguments are those of `FusedAdam`.
+
+    Example:
+        learner = em.KerasLearner(network, loss, em.KerasMuon(weight_decay=0.2))
     """
 
     def move(self, weight: Any, gradient: Any, m: Any, v: Any, constants: dict[str, Any]) -> None:

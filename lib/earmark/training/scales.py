@@ -1,51 +1,91 @@
-"""The time scale and the frequency range that a spectrogram needs, read off the training data."""
+"""Choosing a spectrogram's time step and frequency range from the training data."""
 
+import math
 from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from earmark.data.clips import Clips
+from earmark.data.dataset import UNKNOWN
 from earmark.training.views import pitch
 
 FRAMES_PER_EVENT = 32
-FINEST_HOP, CLIP_HOPS = 0.00125, (0.01, 0.02)  # seconds
-FILES_SAMPLED, SECONDS_SAMPLED = 64, 1200  # few, as each is decoded again
+FINEST_HOP, FINE_CLIP_HOP, COARSE_CLIP_HOP = 0.00125, 0.01, 0.02  # seconds
+LONGEST_STFT_HOP, SHORTEST_FFT = 640, 256  # samples
+FILES_SAMPLED, SECONDS_SAMPLED = 64, 1200  # few, since each file is decoded again
 EVENTS_SAMPLED = 256
 HIGHEST_RATE = 384_000
 
 
 @dataclass(frozen=True)
-class Band:
-    """Bands from `low` to `high` hertz, of audio at `rate`."""
+class SpectrogramSettings:
+    """Bands from `low` to `high` hertz, and a frame every `hop` samples at `rate` hertz.
+
+    A frame is the mean of `transforms` Fourier transforms, each of `n_fft` samples.
+    """
 
     rate: int
     low: float
     high: float
+    hop: int
+    transforms: int
+    n_fft: int
 
 
-def hop_for_events(events: pd.DataFrame) -> float:
-    """Seconds between frames. It moves in octaves, so that folds mostly share one front end."""
-    wanted = (events["end"] - events["start"]).median() / FRAMES_PER_EVENT
-    return FINEST_HOP * 2 ** max(round(np.log2(wanted / FINEST_HOP)), 0)
+def choose_spectrogram(
+    clips: Clips,
+    events: pd.DataFrame | None = None,
+    *,
+    frames: int,
+    band: tuple[float, float] | None = None,
+    hop_seconds: float | None = None,
+) -> SpectrogramSettings:
+    """Choose mel spectrogram settings that suit the pitch and the length of the sounds.
 
+    Args:
+        clips: the training clips or recordings.
+        events: their annotations, as in `run.events`, or None for clip labels.
+        frames: how many frames the network takes at once.
+        band: the lowest and highest frequency in hertz. With None, the clips' sample rate is
+            doubled until nine sounds in ten are pitched below its top octave.
+        hop_seconds: the time between frames. With None, the median event lasts about 32 frames.
+            Clips get 10 ms, or 20 ms if the median clip is longer than 1.5 x `frames` of those.
 
-def hop_for_clips(seconds: pd.Series, frames: int) -> float:
-    """Seconds between frames: fine, unless `frames` of those would miss much of a usual clip."""
-    return CLIP_HOPS[int(seconds.median() > 1.5 * frames * CLIP_HOPS[0])]
+    Returns:
+        The sample `rate`, and the `low` and `high` ends of the bands, in hertz. A frame comes
+        every `hop` samples, and is the mean of `transforms` FFTs of `n_fft` samples.
 
-
-def band_for(train: Clips, clips: pd.DataFrame, events: pd.DataFrame | None) -> Band:
-    """The split's own rate, doubled until a tenth of the sounds at most lie in its top octave.
-
-    Where nearly all sounds are pitched high, the rumble below them is left out. `clips` has each
-    row's `seconds`, and the `rate` that it was recorded at.
+    Example:
+        mel = em.choose_spectrogram(run.train, frames=192)
+        train = run.train.at_rate(mel.rate)
     """
-    top, rows = int(min(clips["rate"].median(), HIGHEST_RATE)), np.argsort(train.audio_ids)
     if events is not None:
-        rows = rows[np.isin(train.names[rows], events["fname"].unique())]
-    before = np.r_[0, clips["seconds"].to_numpy()[rows[:-1]].cumsum()]
-    sounds = train[rows[before < SECONDS_SAMPLED][:FILES_SAMPLED]].at_rate(max(top, train.rate))
+        events = events[events["present"] != UNKNOWN]
+    rate, low, high = (clips.rate, *band) if band else _rate_and_band(clips, events)
+    samples = rate * (hop_seconds or _hop_seconds(clips, events, frames))
+    transforms = math.ceil(samples / LONGEST_STFT_HOP)
+    stft_hop = max(round(samples / transforms), 1)
+    n_fft = max(2 ** math.ceil(math.log2(1.5 * stft_hop)), SHORTEST_FFT)
+    return SpectrogramSettings(rate, low, high, transforms * stft_hop, transforms, n_fft)
+
+
+def _hop_seconds(clips: Clips, events: pd.DataFrame | None, frames: int) -> float:
+    """For events it moves in octaves, so that folds mostly share one cached spectrogram."""
+    if events is None:
+        are_long = np.median(clips.seconds) > 1.5 * frames * FINE_CLIP_HOP
+        return COARSE_CLIP_HOP if are_long else FINE_CLIP_HOP
+    wanted = (events["end"] - events["start"]).median() / FRAMES_PER_EVENT
+    return FINEST_HOP * 2 ** round(math.log2(max(wanted / FINEST_HOP, 1)))
+
+
+def _rate_and_band(clips: Clips, events: pd.DataFrame | None) -> tuple[int, float, float]:
+    """The rate never passes the recordings' own. Under high sounds, the rumble is left out."""
+    top, rows = int(min(np.median(clips.recorded_rates), HIGHEST_RATE)), np.argsort(clips.audio_ids)
+    if events is not None:
+        rows = rows[np.isin(clips.names[rows], events["fname"].unique())]
+    before = np.r_[0, clips.seconds[rows[:-1]].cumsum()]
+    sounds = clips[rows[before < SECONDS_SAMPLED][:FILES_SAMPLED]].at_rate(max(top, clips.rate))
     if events is not None:
         events = events[events["fname"].isin(sounds.names)]
         events = events.iloc[:: len(events) // EVENTS_SAMPLED + 1]
@@ -53,5 +93,5 @@ def band_for(train: Clips, clips: pd.DataFrame, events: pd.DataFrame | None) -> 
         rows = sounds.rows_of(events["fname"])
         sounds = replace(sounds[rows], starts=starts, ends=np.minimum(ends, starts + 10))
     lowest, highest = np.quantile([pitch(x, sounds.rate)[0] for x in sounds.waves()], [0.25, 0.9])
-    rate = min(train.rate * 2 ** max(int(np.ceil(np.log2(4 * highest / train.rate))), 0), top)
-    return Band(rate, rate / 64 * float(lowest > rate / 24), rate / 2)
+    rate = min(clips.rate * 2 ** max(math.ceil(math.log2(4 * highest / clips.rate)), 0), top)
+    return rate, rate / 64 if lowest > rate / 24 else 0.0, rate / 2

@@ -1,4 +1,4 @@
-"""Muon for PyTorch's convolutions, which its own Muon doesn't take."""
+"""The Muon optimiser for PyTorch."""
 
 from collections.abc import Iterable
 from typing import Any
@@ -12,16 +12,30 @@ MOMENTUM = 0.9
 
 
 class Muon(torch.optim.AdamW):
-    """Convolutions of several channels follow their orthogonalised momentum; AdamW the rest."""
+    """The Muon optimiser for convolutions, which PyTorch's own Muon doesn't take.
 
-    def __init__(self, weights: Iterable[nn.Parameter], weight_decay: float) -> None:
+    A kernel with at least 8 input channels moves along its orthogonalised Nesterov momentum, so it
+    learns as fast in its weak directions as in its strong ones. All other weights get AdamW.
+
+    Args:
+        weights: the network's `parameters()`.
+        weight_decay: decoupled, as in AdamW. Biases and normalisation weights don't decay.
+        lr: the learning rate, for a loop of your own. `run.fit` sets it from the schedule.
+
+    Example:
+        learner = em.TorchLearner(network, loss, em.Muon(network.parameters(), weight_decay=0.1))
+    """
+
+    def __init__(
+        self, weights: Iterable[nn.Parameter], weight_decay: float = 0.0, lr: float = 0.001
+    ) -> None:
         weights = list(weights)
         groups: list[dict[str, Any]] = [
-            {"params": [w for w in weights if w.ndim == 1], "weight_decay": 0},
+            {"params": [w for w in weights if w.ndim <= 1], "weight_decay": 0},
             {"params": [w for w in weights if w.ndim == 2 or (w.ndim > 2 and w.shape[1] < 8)]},
             {"params": [w for w in weights if w.ndim > 2 and w.shape[1] >= 8]},
         ]
-        super().__init__(groups, weight_decay=weight_decay, foreach=True)
+        super().__init__(groups, lr, weight_decay=weight_decay, foreach=True)
 
     @torch.no_grad()
     def step(self, closure: None = None) -> None:  # type: ignore[override]
