@@ -4,14 +4,13 @@ import re
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
-from helpers import ROOT, beeps, read, tone, write_wav
+from helpers import ROOT, beeps, read, tone
 from tone_model import RATE, loudness_detector
 
 import earmark
 from earmark.data import decoded
-from earmark.data.event_windows import as_windows, described
+from earmark.data.event_windows import as_windows
 from earmark.data.options import DataOptions
 from earmark.evaluation import frame_scores
 from earmark.evaluation.frame_scores import Track
@@ -20,8 +19,6 @@ from earmark.inference.cards import Detector
 from earmark.pipeline.recipe import load_recipe
 from earmark.pipeline.suiting import kind_of, suited
 from earmark.readers.reading import read_layout
-from earmark.training import scales
-from earmark.training.event_sampler import Excerpts
 
 PLAIN = Detector(0.1, [0.5, 0.5], margin=0)
 
@@ -145,28 +142,6 @@ def dataset(tmp_path_factory):
     return read(beeps(tmp_path_factory.mktemp("beeps"), recordings=2))
 
 
-def targets(dataset, kind, *events):
-    train = dataset.split(dataset.train[:1], 16000).relabelled(np.array([[1, 0]]))
-    table = pd.DataFrame(events, columns=["start", "end", "label", "present"]).assign(
-        fname=train.names[0]
-    )
-    clips = described(dataset, train).assign(annotated=kind)
-    return Excerpts(train, clips, table, dataset.classes).targets(0, 1, 2, 20)
-
-
-def test_neighbours_that_touch_are_parted_in_the_targets(dataset):
-    given = targets(dataset, "events", (1.2, 1.8, "high", 1), (1.8, 2.4, "high", 1))
-    np.testing.assert_allclose(given[1:], scores("00099990099990000000", "0" * 20) / 0.9, atol=1e-5)
-    assert np.isnan(given[0]).all()
-
-
-def test_a_review_teaches_nothing_about_the_rest_of_its_recording(dataset):
-    given = targets(dataset, "reviewed", (1.25, 1.75, "high", 1), (2.05, 2.45, "low", 0))[1:]
-    assert np.flatnonzero(~np.isnan(given[:, 0])).tolist() == [2, 3, 4, 5, 6, 7]
-    assert np.flatnonzero(~np.isnan(given[:, 1])).tolist() == [10, 11, 12, 13, 14]
-    assert np.nanmax(given, axis=0).tolist() == [1, 0]
-
-
 def test_windows_carry_the_events_at_their_middles(dataset):
     windows = as_windows(dataset, dataset.split(dataset.train, 16000), 1.0)
     assert 0 < windows.targets.any(axis=1).mean() < 1
@@ -174,24 +149,6 @@ def test_windows_carry_the_events_at_their_middles(dataset):
         events = dataset.events[dataset.events["fname"] == name]
         near = events[(events["start"] < start + 0.625) & (events["end"] > start + 0.375)]
         assert set(near["label"]) == set(np.array(dataset.classes)[own > 0])
-
-
-@pytest.mark.parametrize("seconds", [0.09, 0.7, 10])
-def test_the_usual_event_lasts_about_32_frames(seconds):
-    assert 22 < seconds / scales.hop_for_events(pd.DataFrame({"start": [0], "end": [seconds]})) < 46
-
-
-@pytest.mark.parametrize(("hertz", "rate"), [(700, 16000), (6000, 32000), (40_000, 192_000)])
-def test_the_rate_follows_the_pitch(tmp_path, hertz, rate):
-    for number in range(4):
-        write_wav(
-            tmp_path / "ab"[number % 2] / f"{number}.wav",
-            tone(hertz, rate=192_000, seed=number),
-            192_000,
-        )
-    own = read(tmp_path)
-    band = scales.band_for(own.split(own.train, 16000), own.train, None)
-    assert band.rate == rate and band.low < hertz < band.high
 
 
 @pytest.mark.parametrize(

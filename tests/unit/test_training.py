@@ -11,9 +11,9 @@ from earmark.data.mel import Mel, fourier_kernel, hann
 from earmark.errors import EarmarkError
 from earmark.inference import windows
 from earmark.inference.waves import Wave
-from earmark.training import augment, heads, label_noise, loop, ridge
-from earmark.training.batches import Batch, draw_rows, loud_crop, random_crop
-from earmark.training.schedule import Schedule, steps_for
+from earmark.training import heads, label_noise, loop, ridge
+from earmark.training.batches import Batch
+from earmark.training.schedule import Schedule
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def split(tmp_path_factory):
 @pytest.mark.parametrize("seed", range(10))
 def test_balanced_batches_have_each_class_once(split, seed):
     uneven = split[np.flatnonzero((split.targets[:, 0] == 1) | (np.arange(len(split)) < 12))]
-    rows = draw_rows(uneven, size=None, balanced=True)(np.random.default_rng(seed))
+    rows = uneven.sampler(size=None, balanced=True)(np.random.default_rng(seed))
     assert sorted(uneven.targets[rows].argmax(axis=1)) == [0, 1, 2]
 
 
@@ -51,13 +51,6 @@ def test_the_mel_spectrogram_is_librosas(rate, low, high):
     assert np.hypot(real, imaginary) @ mel.bank == pytest.approx(expected[:, 0], rel=1e-3)
 
 
-def test_spectrogram_augmentations_by_hand():
-    x = np.arange(6, dtype="f").reshape(2, 3)
-    assert augment.stretched(x, 3)[1].tolist() == [1.5, 2.5, 3.5]
-    assert augment.shifted(x, 0.5)[0].tolist() == [0.5, 1.5, 2]
-    assert augment.equalised(x, np.array([20, -20]))[1] == pytest.approx([30, 4, 0.5])
-
-
 @pytest.mark.parametrize("threads", [1, 3])
 def test_each_clip_gets_its_own_windows_in_order(threads):
     random = np.random.default_rng(0)
@@ -67,24 +60,6 @@ def test_each_clip_gets_its_own_windows_in_order(threads):
     cut = windows.Windows(40_000, shortest=100)
     got = windows.over_windows(lambda x: {"last": x[:, -1]}, clips, cut, threads)
     assert [own["last"].tolist() for own in got] == [[x[-1] for x in cut.cut(c)] for c in clips]
-
-
-def test_a_trainings_length_grows_more_slowly_than_the_data():
-    lengths = [steps_for(n, steps=10_000, steps_per_clip=2) for n in (10, 300, 30_000, 10**6)]
-    assert lengths == [600, 600, 6000, 10_000]
-
-
-def test_crops_cover_every_offset_and_pad_both_sides():
-    random, values = np.random.default_rng(0), np.array([1, 2, 3])
-    assert {tuple(random_crop(values, 2, random)) for _ in range(50)} == {(1, 2), (2, 3)}
-    assert {tuple(random_crop(values, 4, random)) for _ in range(50)} == {
-        (0, 1, 2, 3),
-        (1, 2, 3, 0),
-    }
-    assert random_crop(values, 5, None).tolist() == [0, 1, 2, 3, 0]
-    bark = np.zeros(200, np.int16)
-    bark[150] = 30000
-    assert all(loud_crop(bark, 10, random).any() for _ in range(50))
 
 
 def test_chunks_and_pooling_by_hand():

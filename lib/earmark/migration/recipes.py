@@ -89,7 +89,8 @@ def _from_probe(given: Tree) -> Tree:
     """In format 1, `quick` used notebook 03, so its members could ask for an MLP or fine-tuning."""
     if given.get("head") != "mlp" and given.get("mode", "frozen") == "frozen":
         return _without(given, ["mode"])
-    return _from_transfer({"mode": "frozen"} | _without(given, PROBE_ALONE) | {"notebook": TRANSFER})
+    rest = _without(given, PROBE_ALONE)
+    return _from_transfer({"mode": "frozen"} | rest | {"notebook": TRANSFER})
 
 
 def _from_transfer(given: Tree) -> Tree:
