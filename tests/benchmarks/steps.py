@@ -54,7 +54,9 @@ def of_notebook(stock):
     run_cells("02", "run.fit(", after="def dense_module", namespace=own)
     parts = [own["front"], own["block"], own["head"]]
     if not stock:
-        return started, own["KerasLearner"](parts, own["masked_loss"], own["FusedAdam"]()).step
+        return started, own["em"].KerasLearner(
+            parts, own["masked_loss"], own["em"].FusedAdam()
+        ).step
     model = own["keras"].Sequential(parts)
     model.compile("adam", "categorical_crossentropy")
     return started, lambda batch, *_: model.train_on_batch(batch.inputs, batch.targets)

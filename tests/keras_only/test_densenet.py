@@ -1,4 +1,4 @@
-"""Notebook 02's own cells, against the report and against independent answers."""
+"""Notebooks 02's and 12's own cells, against the report and against independent answers."""
 
 import sys
 
@@ -8,6 +8,7 @@ import pytest
 from cells import run_cells
 from helpers import tone, tones
 
+import earmark as em
 from earmark.errors import EarmarkError
 from earmark.inference.cards import Card
 from earmark.inference.ensemble import Clip, Ensemble
@@ -33,8 +34,13 @@ BATCH = Batch(WAVES, TARGETS, np.zeros(4, bool), np.arange(4))
 def cells(tmp_path_factory):
     folder = tmp_path_factory.mktemp("densenet")
     usual = {"data": str(tones(folder / "data")), "out": str(folder / "out"), "sample_rate": 32000}
-    usual |= {"widths": [4], "precision": "float32", "validation_share": 0}
-    return lambda before="run.fit(", **parameters: run_cells("02", before, **usual | parameters)
+    usual |= {"widths": [4], "precision": "float32"}
+
+    def run(before="run.fit(", notebook="02", **parameters):
+        own = {"validation_share": 0} if notebook == "02" else {}
+        return run_cells(notebook, before, **usual | own | parameters)
+
+    return run
 
 
 def count(*parts):
@@ -65,6 +71,12 @@ def test_the_front_end_matches_librosa(cells):
     )
     ours = cells(hop=128)["front"](samples[None])[0].numpy()
     assert ours.shape == (500, 64) and ours == pytest.approx(mel.T, rel=2e-3, abs=1e-5)
+
+
+def test_the_fast_notebook_caches_what_its_front_end_gives(cells):
+    own = cells(notebook="12", vet_labels=False)
+    whole = own["front"](own["train"].wave(0).normalised()[None])[0].numpy()
+    np.testing.assert_allclose(own["spectrogram"](0).astype("f"), whole, rtol=0.01, atol=1e-6)
 
 
 def test_a_module_is_the_reports_in_stock_layers(cells):
@@ -116,7 +128,7 @@ class Loaded:
 
 def test_mixup_is_equation_2_with_the_drawn_clip_dominant(cells):
     own = cells(sample_rate=16000, crop_samples=4800, crops="centre")
-    x, y = own["mixup"](0, Loaded())
+    x, y = own["example"](0, Loaded())
     j, k = (
         samples - samples.mean()
         for samples, _ in (librosa.load(p, sr=None) for p in own["train"].paths[:2])
@@ -195,16 +207,14 @@ def test_any_model_learns_and_resumes_exactly(optimiser):
 
 def test_a_users_model_with_kapre_inside_is_saved_as_a_graph(cells):
     own, model = cells(member="mine"), users_model()
-    own["run"].finish(own["Model"](model, windows=own["Windows"](4096)))
+    own["run"].finish(em.Model(model, windows=em.Windows(4096)))
     saved = Ensemble(Card.read(own["run"].folder), threads=1)
     wave = Wave.of(WAVES[0], 32000)
     expected = model(wave.normalised()[None]).numpy()
     assert saved.scores([Clip({32000: wave}, 0)]) == pytest.approx(expected, abs=1e-3)
-    with pytest.raises(EarmarkError, match="no probabilities"):
+    with pytest.raises(EarmarkError, match="outside 0 to 1"):
         own["run"].finish(
-            own["Model"](
-                keras.Sequential([model, layers.Rescaling(-1)]), windows=own["Windows"](4096)
-            )
+            em.Model(keras.Sequential([model, layers.Rescaling(-1)]), windows=em.Windows(4096))
         )
 
 
@@ -213,20 +223,13 @@ def test_a_users_model_with_kapre_inside_is_saved_as_a_graph(cells):
     [
         {"precision": "bfloat16", "hop": 64, "crop_samples": 8192},
         {"frontend": "waveform", "stem_filters": 1, "crop_samples": 1000},
-        {
-            "mix": "spectra",
-            "inference": "windows",
-            "refit_heads": True,
-            "contrast_stem": True,
-            "stem_stride": 2,
-            "crop_samples": 4096,
-        },
+        {"notebook": "12", "crop_samples": 4096},
     ],
-    ids=["logmel", "waveform", "refitted"],
+    ids=["logmel", "waveform", "fast"],
 )
 def test_the_saved_graph_scores_each_clip_as_the_network_does_alone(cells, settings):
     own = cells(None, steps=5, **settings)
-    saved, final = Ensemble(Card.read(own["run"].folder), threads=1), own["final"]
+    saved, final = Ensemble(Card.read(own["run"].folder), threads=1), own.get("final", own["model"])
     waves = [
         Wave.of(tone(300 * n, s, 32000).astype("f"), 32000)
         for n, s in enumerate([0.02, 0.7, 0.51, 0.7], 1)
@@ -240,7 +243,7 @@ def test_the_saved_graph_scores_each_clip_as_the_network_does_alone(cells, setti
             np.exp(x.mean(axis=0) - x.mean(axis=0).max()) if final.pool_logits else x.mean(axis=0)
         )
         assert scores == pytest.approx(expected / expected.sum(), abs=2e-3)
-    if settings.get("contrast_stem"):
+    if "notebook" in settings:
         stem = next(layer for layer in own["block"].layers if isinstance(layer, layers.Conv2D))
         assert stem.kernel.numpy().sum(axis=(0, 1)) == pytest.approx(0, abs=1e-5)
         assert len(saved.networks[0].files) == 2  # folds share the front end

@@ -14,6 +14,7 @@ from torch import nn
 
 import earmark
 from earmark.errors import EarmarkError
+from earmark.inference.cards import Card
 from earmark.system import hardware
 from earmark.training import frozen, torch_adapter
 from earmark.training.model import Model, Windows
@@ -40,6 +41,23 @@ def test_the_vgg_has_the_reports_shape_and_librosas_features(cells):
         y=samples, sr=16000, n_fft=256, hop_length=160, n_mels=40, pad_mode="reflect"
     )
     assert own["body"].mel(torch.tensor(samples[None]))[0].numpy() == pytest.approx(mel, rel=1e-2)
+
+
+@pytest.mark.parametrize("seconds", [0.4, 1, 1.5, 2, 3.07])
+def test_the_vgg_hears_all_of_a_chunk_of_any_length(cells, seconds):
+    own = cells("def chunk", chunk_seconds=seconds, widths=[16] * 6)
+    length = own["windows"].length
+    chunks = torch.randn(1, length).mul(0.01).repeat(length // 1600 + 1, 1)
+    for tenth, chunk in enumerate(chunks[1:]):
+        chunk[1600 * tenth : 1600 * (tenth + 1)] *= 100
+    quiet, *with_a_burst = own["body"].train()(chunks)
+    assert length == round(16000 * seconds) and quiet.shape == (16,)
+    assert all((vector - quiet).abs().max() > 0.01 for vector in with_a_burst)
+
+
+def test_a_chunk_of_two_seconds_trains_and_is_saved(cells):
+    own = cells(None, member="long", chunk_seconds=2)
+    assert Card.read(own["run"].folder).networks[0].windows.length == 32000
 
 
 def test_a_frozen_trunk_is_the_pretrained_one_does_not_change_and_runs_once(cells, monkeypatch):
@@ -126,7 +144,7 @@ def test_a_second_stage_goes_on_and_a_repeat_starts_over(cells):
         learner = TorchLearner(
             own["network"], own["loss"], torch.optim.SGD(own["network"].parameters())
         )
-        own["run"].fit(learner, own["examples"], own["Schedule"](3, 0.1, "constant"), **stage)
+        own["run"].fit(learner, own["examples"], earmark.Schedule(3, 0.1, "constant"), **stage)
         return own["head"][0].weight.detach().clone()
 
     first, second = fit(), fit(stage="more")
