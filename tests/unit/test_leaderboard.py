@@ -8,7 +8,7 @@ import nbformat
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import ROOT, read, tones
+from helpers import ROOT, beeps, read, tones
 from sklearn import metrics as sk
 from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
@@ -17,10 +17,11 @@ import earmark as em
 from earmark.commands.compare import score_differences
 from earmark.data.out_folder import PROVENANCE, fold_folder
 from earmark.errors import EarmarkError
-from earmark.evaluation import leaderboard, predictions
+from earmark.evaluation import frame_scores, leaderboard, predictions
 from earmark.evaluation.members import gather
 from earmark.evaluation.metrics import signed_score
 from earmark.evaluation.targets import target_of
+from earmark.system import shipped
 from earmark.system.files import write_json
 
 
@@ -69,6 +70,16 @@ def publish(out, dataset, **blends):
     blends = blends or {"all": analysis.members}
     analysis.save({k: analysis.blend(dict.fromkeys(v, 1), fitted=True) for k, v in blends.items()})
     return json.loads((out / "metrics.json").read_text(), parse_constant=pytest.fail)
+
+
+def execute(name, out):
+    """Run all of a notebook's cells in this process, and return its variables."""
+    space = {}
+    for cell in nbformat.read(ROOT / f"notebooks/{name}.ipynb", 4).cells:
+        if cell.cell_type == "code":
+            exec(cell.source, space)
+            space["out"] = str(out)
+    return space
 
 
 def test_the_constant_guess_is_scikit_learns_dummy(even):
@@ -206,16 +217,64 @@ def test_the_blend_in_the_notebook_is_the_librarys(even, tmp_path, multilabel):
     for name, right in {"good": 0.8, "fair": 0.5}.items():
         guesses = np.where(random.random(60) < right, [*"abc" * 20], random.choice([*"abc"], 60))
         train(tmp_path, dataset, name, guesses)
-    expected, space = opened(tmp_path, dataset).blend(fitted=True), {}
-    for cell in nbformat.read(ROOT / "notebooks/05_ensemble.ipynb", 4).cells:
-        if cell.cell_type == "code" and "display" not in cell.metadata.get("tags", []):
-            exec(cell.source, space)
-            space["out"] = str(tmp_path)
-    shown = space["made"]["fitted"]
+    expected = opened(tmp_path, dataset).blend(fitted=True)
+    shown = execute("05_ensemble", tmp_path)["made"]["fitted"]
     assert shown.weights == pytest.approx(expected.weights, abs=1e-4)
     for part in ("oof", "test"):
         saved = predictions.read(tmp_path / f"ensemble/{part}.csv")
         pd.testing.assert_frame_equal(saved, getattr(expected, part), atol=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("labels", "folds", "multilabel"),
+    [(["$x_$", "鳥", "_a"], [2], False), (["a", "b", "c"], [1, 2, 3], True)],
+)
+def test_the_notebooks_take_any_names_and_one_fold(even, tmp_path, labels, folds, multilabel):
+    dataset = replace(
+        relabelled(even, labels * 20, even.train["fold"].tolist()), multilabel=multilabel
+    )
+    train(tmp_path, dataset, "m-8-a", labels * 20, folds, parameters={"sample_rate": 8, "x": "$_$"})
+    train(
+        tmp_path, dataset, "m-8-b", labels[::-1] * 20, folds, parameters={"sample_rate": 8, "x": 1}
+    )
+    dataset.save(tmp_path)
+    audit = execute("04_oof_analysis", tmp_path)
+    assert audit["values"]["x"].tolist() == ["$_$", "1"]
+    assert audit["scores"].index[0] == "m-8-a"
+    assert execute("05_ensemble", tmp_path)["board"]["accuracy"]["m-8-a"] == 1
+
+
+def test_with_no_folder_named_the_last_one_trained_is_analysed(even, tmp_path, monkeypatch):
+    monkeypatch.setattr(shipped, "outputs_folder", lambda: tmp_path)
+    for age, name in enumerate(["notebook-mine", "notebook-demo"]):
+        train(tmp_path / name, even, "net", "abc" * 20)
+        even.save(tmp_path / name)
+        for path in (tmp_path / name).rglob(PROVENANCE):
+            os.utime(path, (2e9 - age, 2e9 - age))
+    assert em.open_analysis(notebook={}).results.name == "notebook-mine"
+    with pytest.raises(EarmarkError, match="Open 04_oof_analysis"):
+        em.open_analysis(str(tmp_path / "notebook-mine"), notebook={}, kind="events")
+
+
+@pytest.mark.parametrize(("skill", "folds"), [(12, [1, 2]), (12, [2]), (0, [1, 2])])
+def test_the_event_notebook_takes_a_perfect_and_a_deaf_detector(tmp_path, skill, folds):
+    for track in beeps(tmp_path / "data", recordings=2).glob("*.txt"):
+        track.write_text(track.read_text().replace("high", "$x_$").replace("low", "_a"))
+    dataset, out = read(tmp_path / "data"), tmp_path / "out"
+    train(out, dataset, "net", ["_a"] * 2, folds)
+    for name, row in dataset.train[dataset.train["fold"].isin(folds)].iterrows():
+        logits = np.full((round(row["seconds"] / 0.05), 2), -6.0)
+        for event in dataset.events[dataset.events["fname"] == name].itertuples():
+            frames = slice(round(event.start / 0.05), round(event.end / 0.05))
+            logits[frames, dataset.classes.index(event.label)] += skill
+        frame_scores.write(fold_folder(out, "net", row["fold"]), "oof", 0.05, [(name, [logits])])
+        frame_scores.write(fold_folder(out, "net", row["fold"]), "test", 0.05, [])
+    dataset.save(out)
+    space = execute("11_event_analysis", out)
+    f1, low, high = space["board"].loc["net"].iloc[:3]
+    assert f1 == bool(skill) and low < high
+    assert space["rows"]["--threshold 0.5"] == {"recall": f1, "false alarms an hour": 0}
+    assert score_differences({"one": out, "two": out})[0].at["two", "verdict"] == "within noise"
 
 
 def test_accents_print_under_an_ascii_locale():

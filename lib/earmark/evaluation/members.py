@@ -112,7 +112,8 @@ def _current_folds(member: Member) -> list[int]:
 def _shared(finished: Iterable[list[int]]) -> list[int]:
     """The folds that all members have, or failing that, those of the member with the most."""
     sets = [set(folds) for folds in finished if folds] or [set()]
-    return sorted(set.intersection(*sets) or max(sets, key=len))
+    most = max(sets, key=len)
+    return sorted(set.intersection(*sets) or most)
 
 
 def _listed(folds: list[int]) -> str:

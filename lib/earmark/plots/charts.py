@@ -54,7 +54,7 @@ def heatmap(
         drawn.colorbar(image, label=unit, shrink=0.8)
     else:
         for row, column in np.argwhere(np.isfinite(values) if decimals else values > 0):
-            colour = "white" if image.norm(values[row, column]) > 0.6 else "black"
+            colour = "white" if np.asarray(image.norm(values[row, column])) > 0.6 else "black"
             text = f"{values[row, column]:.{decimals}f}"
             axes.text(
                 column, row, text, c=colour, size=8, ha="center", va="center", in_layout=False
