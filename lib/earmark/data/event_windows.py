@@ -20,11 +20,6 @@ def span_for(events: pd.DataFrame) -> float:
     return float(2 ** np.floor(np.log2(usual)))
 
 
-def described(dataset: Dataset, recordings: Clips) -> pd.DataFrame:
-    facts = {"seconds": recordings.seconds, "rate": recordings.recorded_rates}
-    return pd.DataFrame(facts | {"annotated": recordings.annotated}, recordings.names)
-
-
 def as_windows(dataset: Dataset, recordings: Clips, span: float) -> Clips:
     """Windows of `span` seconds that overlap by half, each labelled with the events at its middle.
 
