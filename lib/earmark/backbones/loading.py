@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 from earmark.backbones.base import Trunk
-from earmark.backbones.weights import PUBLISHED, Weights, is_graph, locate, own_weights
+from earmark.backbones.weights import PUBLISHED, is_graph, locate, own_weights
 from earmark.errors import EarmarkError
 
 Module = TypeVar("Module", bound=nn.Module)
@@ -41,17 +41,17 @@ def open_trunk(
     return build(name, locate(name, weights) if pretrained else None, chunk_seconds)
 
 
-def build(name: str, found: Weights | None, chunk_seconds: float | None) -> Trunk:
+def build(name: str, found: Path | None, chunk_seconds: float | None) -> Trunk:
     if name in PUBLISHED:
         module = importlib.import_module(f"earmark.backbones.{name}")
         trunk = module.build(chunk_seconds).eval()
-        return load_weights(trunk, found.path, name) if found else trunk
+        return load_weights(trunk, found, name) if found else trunk
     if found is None:
         raise EarmarkError(f"mode: {name} can't be trained from scratch.")
     from earmark.backbones import hub
 
-    with _reading(found.path, name):
-        return hub.build(found.path, chunk_seconds)
+    with _reading(found, name):
+        return hub.build(found, chunk_seconds)
 
 
 def load_weights[Module: nn.Module](
@@ -70,7 +70,7 @@ def load_weights[Module: nn.Module](
     Example:
         trunk = em.load_weights(Vgg(), "outputs/first/members/vgg-16000/fold1/trunk")
     """
-    path = own_weights(str(path)).path
+    path = own_weights(str(path))
     with _reading(path, name):
         state = read_state(path / "trunk.safetensors" if path.is_dir() else path)
         own = module.state_dict()

@@ -2,14 +2,12 @@
 
 import os
 import sys
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from earmark.data.scan_audio import file_stamp
 from earmark.errors import EarmarkError, suggest
 from earmark.system.downloads import download
-from earmark.system.files import cache_path, digest, file_digest, read_json, write_json
+from earmark.system.files import cache_path, read_json
 
 
 class NotFetchedError(EarmarkError):
@@ -22,7 +20,6 @@ class Published(NamedTuple):
     file: str
     url: str
     checksum: str | None
-    credit: str
     sample_rate: int
     seconds: float | None = None  # a graph's window
     peak: float | None = None  # what a graph's windows are scaled to
@@ -33,14 +30,12 @@ PUBLISHED = {
         "yamnet.pth",
         "https://github.com/w-hc/torch_audioset/releases/download/v0.1/yamnet.pth",
         None,
-        "YAMNet (Google, Apache-2.0), trained on AudioSet",
         16000,
     ),
     "cnn14": Published(
         "Cnn14_mAP=0.431.pth",
         "https://zenodo.org/records/3987831/files/Cnn14_mAP%3D0.431.pth?download=1",
         "sha256:0dc499e40e9761ef5ea061ffc77697697f277f6a960894903df3ada000e34b31",
-        "PANNs Cnn14 (Kong et al., CC BY 4.0), trained on AudioSet",
         32000,
     ),
     "perch": Published(
@@ -48,7 +43,6 @@ PUBLISHED = {
         "https://huggingface.co/justinchuby/Perch-onnx/resolve/"
         "da88bf8c37c0b3068fc706fe509f633b9fbd28c1/perch_v2.onnx",
         "sha256:bf0c8467a924cb074663970ca4a0ab1e143602121930209657d0dff5d5cefa1f",
-        "Perch v2 (Google), trained on birds and other wildlife",
         32000,
         seconds=5,
         peak=0.25,
@@ -56,36 +50,18 @@ PUBLISHED = {
 }
 
 
-@dataclass(frozen=True)
-class Weights:
-    """A file, or a folder in the Hugging Face format."""
-
-    path: Path
-    credit: str
-
-    def fingerprint(self) -> str:
-        """Of the content, which is read again only when a file's size or times have changed."""
-        inside = [*self.path.glob("*.json"), *self.path.glob("*.safetensors")]
-        files = [self.path] if self.path.is_file() else sorted(inside)
-        stamps = [(str(path.resolve()), *file_stamp(path)) for path in files]
-        known = cache_path("surveys", f"weights-{digest(stamps)}.json")
-        if not read_json(known):
-            write_json(known, {"fingerprint": digest([file_digest(path) for path in files])})
-        return read_json(known)["fingerprint"]
-
-
 def is_graph(trunk: str) -> bool:
     return (PUBLISHED[trunk].file if trunk in PUBLISHED else trunk).lower().endswith(".onnx")
 
 
-def require_rate(trunk: str, found: Weights | None, sample_rate: int) -> None:
-    config = read_json(found.path / "preprocessor_config.json") if found else {}
+def require_rate(trunk: str, found: Path | None, sample_rate: int) -> None:
+    config = read_json(found / "preprocessor_config.json") if found else {}
     own = PUBLISHED[trunk].sample_rate if trunk in PUBLISHED else config.get("sampling_rate")
     if own and sample_rate != own:
         raise EarmarkError(f"sample_rate: {trunk} takes {own} Hz, not {sample_rate}.")
 
 
-def locate(trunk: str, weights: str = "", *, fetch: bool = True) -> Weights:
+def locate(trunk: str, weights: str = "", *, fetch: bool = True) -> Path:
     """`weights` if given; else from the EARMARK_WEIGHTS folder; else from the publisher, once."""
     if not (trunk in PUBLISHED or is_graph(trunk) or "/" in trunk or local_folder(trunk)):
         hint = suggest(trunk, [*PUBLISHED, "vgg"])
@@ -95,7 +71,7 @@ def locate(trunk: str, weights: str = "", *, fetch: bool = True) -> Weights:
     return _published(PUBLISHED[trunk], fetch) if trunk in PUBLISHED else _hub(trunk, fetch)
 
 
-def own_weights(name: str) -> Weights:
+def own_weights(name: str) -> Path:
     if not name:
         raise EarmarkError(
             "A frozen or fine-tuned network of your own needs pretraining: name a corpus with "
@@ -103,7 +79,7 @@ def own_weights(name: str) -> Weights:
         )
     if not (path := Path(name).expanduser()).exists():
         raise EarmarkError(f"There are no weights at {path}.")
-    return Weights(path, "/".join(path.parts[-6 if "sources" in path.parts else -1 :]))
+    return path
 
 
 def _own_folder() -> Path | None:
@@ -111,17 +87,15 @@ def _own_folder() -> Path | None:
     return Path(own).expanduser().absolute() if own else None
 
 
-def _published(model: Published, fetch: bool) -> Weights:
+def _published(model: Published, fetch: bool) -> Path:
     folder = _own_folder()
     if folder and (folder / model.file).is_file():
-        return Weights(folder / model.file, model.credit)
+        return folder / model.file
     path = cache_path("fetched", model.file)
     try:
         if not path.exists() and not fetch:
             raise EarmarkError("Not downloaded yet.")
-        return Weights(
-            path if path.exists() else download(model.url, path, model.checksum), model.credit
-        )
+        return path if path.exists() else download(model.url, path, model.checksum)
     except EarmarkError as error:
         place = folder or "a folder, and set EARMARK_WEIGHTS to that folder"
         raise NotFetchedError(
@@ -139,9 +113,9 @@ def local_folder(name: str) -> Path | None:
     return next((path for path in options if (path / "config.json").is_file()), None)
 
 
-def _hub(name: str, fetch: bool) -> Weights:
+def _hub(name: str, fetch: bool) -> Path:
     if found := local_folder(name):
-        return Weights(found, f"the encoder in the folder {found.resolve().name}")
+        return found
     from huggingface_hub import snapshot_download, utils
 
     if not sys.stderr.isatty():
@@ -155,7 +129,7 @@ def _hub(name: str, fetch: bool) -> Weights:
             cause = error
             continue
         if all(any(path.glob(pattern)) for pattern in wanted):
-            return Weights(path, f"{name}, from the Hugging Face hub")
+            return path
     reason = type(cause).__name__ if cause else "it has no safetensors"
     raise NotFetchedError(
         f"Couldn't get {name} ({reason}). Save config.json, preprocessor_config.json and "

@@ -10,7 +10,6 @@ from torch import Tensor, nn
 
 from earmark.backbones import loading
 from earmark.backbones.base import mel_spectrogram
-from earmark.backbones.weights import Weights
 from earmark.inference.windows import Windows
 from earmark.training import frozen
 from earmark.training.model import Model
@@ -72,7 +71,7 @@ def _trunk(place: Path, name: str, seconds: float | None, widths: tuple[int, ...
     elif name == "vgg":
         trunk = loading.load_weights(_Vgg(widths), place)
     else:
-        trunk = loading.build(name, Weights(place, ""), seconds)
+        trunk = loading.build(name, place, seconds)
     stage = TorchStage(_Described(trunk.eval()), ["embedding", "features"])
     return frozen.Frozen(
         frozen.cached(frozen.trunk_graph(stage, trunk.windows, stage.names)), trunk.windows

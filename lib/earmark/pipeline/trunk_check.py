@@ -11,7 +11,7 @@ from earmark.data.out_folder import PROVENANCE
 from earmark.errors import EarmarkError, printable
 from earmark.pipeline.recipe import MemberSpec, Recipe
 from earmark.pipeline.step import STAMP, Step
-from earmark.system.files import cache_path, digest, read_json, write_text
+from earmark.system.files import cache_path, content_digest, digest, read_json, write_text
 from earmark.system.processes import process_pool
 from earmark.system.terminal import console
 
@@ -44,7 +44,7 @@ def _fingerprint(spec: MemberSpec, settings: dict[str, Any], fetch: bool) -> str
     if mode == "scratch" or spec.pretrain:
         found = None
     elif trunk == "vgg" and mode:  # the network in the notebook's own cells
-        return weights.own_weights(settings["weights"]).fingerprint()
+        return content_digest(weights.own_weights(settings["weights"]))
     else:
         found = weights.locate(trunk, settings["weights"], fetch=fetch)
     for rate in spec.rates:
@@ -53,9 +53,9 @@ def _fingerprint(spec: MemberSpec, settings: dict[str, Any], fetch: bool) -> str
         return ""
     if fetch:
         own = {key: settings[key] for key in (*TRUNK_KEYS, "embedding_tensor") if key in settings}
-        _load_once(own, None if mode else spec.rates[0], found.fingerprint())
+        _load_once(own, None if mode else spec.rates[0], content_digest(found))
     local = filter(None, map(weights.local_folder, settings.get("speech_trunks", [])))
-    return digest(found.fingerprint(), [weights.Weights(f, "").fingerprint() for f in local])
+    return digest(content_digest(found), list(map(content_digest, local)))
 
 
 def _load_once(settings: dict[str, Any], probe_rate: int | None, fingerprint: str) -> None:

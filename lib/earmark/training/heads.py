@@ -105,7 +105,3 @@ def _logistic_head(features: np.ndarray, train: Clips, penalty: float | None) ->
             tried[choice][folds == fold] = x[folds == fold] @ weights + bias
     best = min(tried, key=lambda k: log_loss(tried[k], train.targets, multilabel=multilabel))
     return Head(scaled.linear(*fit(folds > 0, best)), tried[best], f"logistic, penalty {best:g}")
-
-
-def ridge_head(features: np.ndarray, train: Clips, penalty: float | None = None) -> Head:
-    return _ridge_head(features, train, penalty)

@@ -3,7 +3,6 @@
 from collections.abc import Callable
 
 import numpy as np
-import pandas as pd
 
 from earmark.data.clips import Clips
 from earmark.data.timbre import timbres
@@ -58,11 +57,3 @@ def vet_labels(train: Clips, features: Callable[[Clips], np.ndarray] = timbres) 
         posterior /= posterior.sum(axis=1, keepdims=True)
         vetted = np.where(train.verified[:, None], given, posterior).astype(np.float32)
     return train.relabelled(vetted)
-
-
-def doubted(given: Clips, vetted: Clips, classes: list[str]) -> pd.DataFrame:
-    """The clips that vetting moved to another class, surest first."""
-    before, after = given.targets.argmax(axis=1), vetted.targets.argmax(axis=1)
-    columns = {"label": np.array(classes)[before], "trained as": np.array(classes)[after]}
-    table = pd.DataFrame(columns | {"belief": vetted.targets.max(axis=1)}, given.names)
-    return table[before != after].sort_values("belief", ascending=False)

@@ -7,11 +7,18 @@ from typing import Any
 from filelock import FileLock
 
 from earmark.backbones import onnx_file
-from earmark.backbones.weights import PUBLISHED, Weights, is_graph, locate, require_rate
+from earmark.backbones.weights import PUBLISHED, is_graph, locate, require_rate
 from earmark.errors import EarmarkError
 from earmark.inference.windows import Windows
 from earmark.system import hardware
-from earmark.system.files import cache_path, code_digest, digest, read_json, write_json
+from earmark.system.files import (
+    cache_path,
+    code_digest,
+    content_digest,
+    digest,
+    read_json,
+    write_json,
+)
 from earmark.training import frozen, stages
 
 PACKAGE = Path(__file__).parents[1]
@@ -58,7 +65,7 @@ def frozen_trunk(
         raise EarmarkError(f"embedding_tensor is for an ONNX file, and the trunk is {name}.")
     code = code_digest(*sorted(path for own in CONVERTING_CODE for path in PACKAGE.glob(own)))
     kind = name if name in PUBLISHED else is_graph(name)
-    key = digest(kind, found.fingerprint(), sample_rate, chunk_seconds, embedding_tensor, code)
+    key = digest(kind, content_digest(found), sample_rate, chunk_seconds, embedding_tensor, code)
     path, record = cache_path("fetched", f"{key}.onnx"), cache_path("fetched", f"{key}.json")
     with FileLock(path.with_name(f".{path.name}.lock")):
         if not path.exists() or read_json(record).get("bytes") != path.stat().st_size:
@@ -80,18 +87,18 @@ def frozen_trunk(
 
 
 def _cut(
-    name: str, found: Weights, rate: int, chunk_seconds: float | None, tensor: str
+    name: str, found: Path, rate: int, chunk_seconds: float | None, tensor: str
 ) -> tuple[Any, Windows, str]:
     published = PUBLISHED.get(name)
     if not (seconds := published.seconds if published else chunk_seconds):
-        raise EarmarkError(f"{found.path.name} needs `chunk_seconds`, the length of its window.")
+        raise EarmarkError(f"{found.name} needs `chunk_seconds`, the length of its window.")
     windows = Windows(round(seconds * rate))
-    graph, note = onnx_file.cut_to_embedding(found.path, tensor)
+    graph, note = onnx_file.cut_to_embedding(found, tensor)
     peak = published.peak if published else None
     return onnx_file.as_trunk(graph, windows.length, peak), windows, note
 
 
-def _as_stage(name: str, found: Weights, chunk_seconds: float | None) -> tuple[Any, Windows]:
+def _as_stage(name: str, found: Path, chunk_seconds: float | None) -> tuple[Any, Windows]:
     """The PyTorch trunk as a stage with all the outputs of its `describe`."""
     import torch
 
