@@ -15,7 +15,6 @@ from earmark.evaluation.verdict import BLEND, judge
 from earmark.system import written
 from earmark.system.files import file_digest, read_json
 
-BLEND_PRODUCTS = ("metrics.json", "submission.csv", "submissions", "ensemble")
 CONSTANT = "constant guess"
 Blends = Mapping[str, Blend]
 

@@ -3,7 +3,6 @@
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.figure import Figure
 
 from earmark.plots import page
 
@@ -11,13 +10,7 @@ MOST_ROWS = 60
 MOST_NUMBERS = 400  # a heatmap with more cells gets a colour bar in place of their numbers
 
 
-def tall(rows: int, width: float = 5.5) -> tuple[Figure, Axes]:
-    """A figure with room for this many named rows."""
-    drawn = page.figure(width, 1.3 + (0.28 if rows < 20 else 0.19) * rows)
-    return drawn, drawn.subplots()
-
-
-def name_rows(axes: Axes, names: pd.Index) -> np.ndarray:
+def _name_rows(axes: Axes, names: pd.Index) -> np.ndarray:
     """Name the rows from the top down, and return their positions."""
     axes.set_yticks(range(len(names)), list(map(str, names)))
     axes.set_ylim(len(names) - 0.5, -0.5)
@@ -45,7 +38,7 @@ def heatmap(
     drawn = page.figure(2.6 + max(side * len(names), 2.5), 1.9 + 0.8 * side * len(table))
     axes = drawn.subplots()
     image = axes.imshow(values, cmap="Blues", aspect="auto", vmin=None if decimals else 0)
-    name_rows(axes, table.index)
+    _name_rows(axes, table.index)
     axes.set_xticks(range(len(names)), names)
     if max(map(len, names)) > (7 if len(names) < 6 else 3):
         axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
@@ -78,8 +71,9 @@ def plot_intervals(
         em.plot_intervals(board, "roc_auc", title="The leaderboard", x="ROC-AUC")
     """
     table = table[:MOST_ROWS]
-    drawn, axes = tall(len(table))
-    places = name_rows(axes, table.index)
+    drawn = page.figure(5.5, 1.3 + (0.28 if len(table) < 20 else 0.19) * len(table))
+    axes = drawn.subplots()
+    places = _name_rows(axes, table.index)
     axes.hlines(places, table["low"], table["high"], color="C0")
     axes.plot(table[value], places, "o", color="C0")
     if zero:

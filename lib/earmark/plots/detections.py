@@ -96,10 +96,3 @@ def _draw(
     below.set_yticks(range(len(lanes)), list(lanes))
     below.set(ylim=(len(lanes) - 0.5, -0.5), xlabel="seconds")
     return samples, rate
-
-
-def examples(*arguments):  # TEMPORARY
-    pass
-
-
-of_fold = examples

@@ -23,9 +23,3 @@ def timeline_figure(timeline: Timeline, classes: list[str], name: str) -> Figure
     axes.set(title=title, xlabel="seconds", ylabel="probability", xlim=(0, spans.max()))
     drawn.legend(lines, [classes[at] for at in top], loc="outside right upper")
     return drawn
-
-
-def scores_over_time(scores, title):  # TEMPORARY
-    drawn = page.figure(9, 2.8)
-    drawn.subplots().plot(scores)
-    return drawn

@@ -15,9 +15,7 @@ from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 from matplotlib.text import Text
 
-from earmark.plots.fragments import EXCERPT_SECONDS as EXCERPT_SECONDS
 from earmark.plots.fragments import facts_html, table_html
-from earmark.plots.fragments import player_html as player_html
 
 DPI = 90
 LONGEST_NAME = 34  # characters, on an axis or in a legend
@@ -117,19 +115,3 @@ def _keep_names_readable(drawn: Figure) -> dict[str, str]:
 
 def short(text: str, most: int) -> str:
     return text if len(text) <= most else f"{text[: most - 1]}…"
-
-
-def say(*lines: str) -> None:
-    show(*lines)
-
-
-def table(rows: pd.DataFrame, *, most: int = 50, empty: str = "None.") -> None:
-    show(rows, rows=most, empty=empty)
-
-
-def facts(values: Mapping[str, Any]) -> None:
-    show(values)
-
-
-def legible(drawn: Any, names: Any, most: int = 34) -> list[str]:
-    return list(map(str, names))

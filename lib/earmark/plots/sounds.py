@@ -102,7 +102,3 @@ def card(title: str, detail: str, drawn: Figure, samples: np.ndarray, rate: int)
 def show_cards(cards: list[str]) -> None:
     style = "display:flex;flex-wrap:wrap;gap:16px;align-items:flex-end"
     page.markup(f'<div style="{style}">{"".join(cards) or "None."}</div>')
-
-
-def cards(sounds, rate):  # TEMPORARY
-    play([s[2] for s in sounds], [s[0] for s in sounds], sample_rate=rate)
