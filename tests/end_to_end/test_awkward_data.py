@@ -113,7 +113,7 @@ torch.save(net.state_dict(), sys.argv[1])"""
 
 
 def test_on_shuffled_labels_every_kind_of_member_is_at_chance(tmp_path):
-    """Each clip has a pitch of its own, so a model that had met it could recall its label."""
+    """Each clip has a pitch of its own, so a model trained on it could recall its label."""
     random, rows = np.random.default_rng(0), [("fname", "label")]
     for number, pitch in enumerate(np.geomspace(200, 6000, 120)):
         write_wav(tmp_path / f"data/{number}.wav", tone(pitch, seed=number), 16000)
