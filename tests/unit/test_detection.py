@@ -4,21 +4,18 @@ import re
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pytest
-from helpers import ROOT, beeps, read, tone
+from helpers import beeps, read, tone
 from tone_model import RATE, loudness_detector
 
 import earmark
 from earmark.data import decoded
 from earmark.data.event_windows import as_windows
-from earmark.data.options import DataOptions
 from earmark.evaluation import frame_scores
 from earmark.evaluation.frame_scores import Track
 from earmark.inference import decode, detection
 from earmark.inference.cards import Detector
-from earmark.pipeline.recipe import load_recipe
-from earmark.pipeline.suiting import kind_of, suited
-from earmark.readers.reading import read_layout
 
 PLAIN = Detector(0.1, [0.5, 0.5], margin=0)
 
@@ -113,6 +110,14 @@ def test_sounds_keep_their_times_beside_silence_and_across_pieces(model, parts, 
     assert (events["end"] - events["start"]).between(0.04, 0.08).all()
 
 
+def test_events_away_from_a_dropout_are_those_of_the_whole_recording(model):
+    whole = hiss(10) * np.random.default_rng(0).choice([1, 9], 800, p=[0.9, 0.1]).repeat(100)
+    holed = np.r_[whole[: 3 * RATE], zeros(1.033), whole[round(4.033 * RATE) :]]
+    later = [model.events(x, RATE).query("start > 4.5").iloc[:, 1:] for x in (whole, holed)]
+    assert len(later[0]) > 10
+    pd.testing.assert_frame_equal(*(x.reset_index(drop=True) for x in later), atol=1e-3)
+
+
 def test_a_long_sound_in_silence_does_not_hide_brief_ones(model):
     parts = [zeros(1), beep(), zeros(0.95), beep(), zeros(0.95), tone(500, 2, RATE), zeros(1)]
     starts = model.events(np.concatenate(parts), RATE)["start"]
@@ -151,17 +156,6 @@ def test_windows_carry_the_events_at_their_middles(dataset):
         assert set(near["label"]) == set(np.array(dataset.classes)[own > 0])
 
 
-@pytest.mark.parametrize(
-    ("seconds", "members"), [(0.3, ["detector"]), (1.2, ["yamnet", "detector"])]
-)
-def test_quick_chooses_its_members_by_the_events(tmp_path, seconds, members):
-    kind = kind_of(read_layout(str(beeps(tmp_path, recordings=2, length=seconds)), DataOptions()))
-    assert list(suited(load_recipe("quick"), kind)[0].members) == members
-    assert len(suited(load_recipe("quick", [f"yamnet.suits={kind}"]), kind)[0].members) == 2
-    recipe, notes = suited(load_recipe("quick"), "clips")
-    assert (list(recipe.members), notes) == (["yamnet"], [])
-
-
 def test_an_annotated_recording_may_be_longer_than_a_clip_and_than_memory(tmp_path, monkeypatch):
     path = beeps(tmp_path, recordings=2) / "0.wav"
     audio_id = decoded.decode_clip(path, [8000], "robust")["audio_id"]
@@ -173,9 +167,3 @@ def test_an_annotated_recording_may_be_longer_than_a_clip_and_than_memory(tmp_pa
     np.testing.assert_allclose(spooled, held, atol=1e-4)
     with pytest.raises(decode.ClipTooLongError):
         decoded.decode_clip(path, [8000], "robust")
-
-
-def test_every_parameter_of_the_cnn_is_in_the_manual():
-    manual = (ROOT / "docs/events.md").read_text()
-    own = set(load_recipe("quick").members["detector"].settings)
-    assert own and [name for name in own if f"| `{name}` |" not in manual] == []

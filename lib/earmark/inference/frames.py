@@ -52,25 +52,31 @@ def _piece_logits(
 ) -> np.ndarray:
     """The logits at these times, with no events in digital silence or because of it.
 
-    If the silences are dropouts, each sound between them is scored as a recording of its own.
-    Isolated sounds are scored along with the silence around them.
+    Within a window of a dropout, a sound is scored as a recording of its own. Farther away, the
+    windows lie where they would without the dropout, and so give the same events. Isolated sounds
+    are scored along with the silence around them.
     """
     rate = max(samples)
     seconds, sounds = len(samples[rate]) / rate, _sounds(samples[rate], rate)
     logits = np.full((len(times), len(ensemble.classes)), SILENT_LOGIT, np.float32)
-    if _are_isolated(sounds, seconds, window):
-        near = np.any([(times > a - window / 4) & (times < b + window / 4) for a, b in sounds], 0)
-        logits[near] = _logits_at(ensemble, samples, times[near])
-        return logits
+    as_usual, are_isolated = np.zeros(len(times), bool), _are_isolated(sounds, seconds, window)
     for start, end in sounds:
-        start = start + FADE_SECONDS if start > 0 else start
-        end = end - FADE_SECONDS if end < seconds else end
-        inside = (times >= start) & (times.clip(max=seconds) <= end)
-        if end - start >= SHORTEST_SHARE * window and inside.any():
+        if are_isolated:
+            as_usual |= (times > start - window / 4) & (times < end + window / 4)
+            continue
+        first = start + FADE_SECONDS if start > 0 else -math.inf
+        last = end - FADE_SECONDS if end < seconds else math.inf
+        start, end = max(first, 0), min(last, seconds)
+        if end - start >= window:
+            as_usual |= (times >= first + window) & (times <= last - window)
+        apart = (times >= first) & (times <= last) & ~as_usual
+        if end - start >= SHORTEST_SHARE * window and apart.any():
             own = {r: x[round(start * r) : round(end * r)] for r, x in samples.items()}
             for r, x in own.items():  # padding with zeros would make another dropout
                 own[r] = np.pad(x, (0, max(round(window * r) - len(x), 0)), "reflect")
-            logits[inside] = _logits_at(ensemble, own, times[inside] - start)
+            logits[apart] = _logits_at(ensemble, own, times[apart] - start)
+    if as_usual.any():
+        logits[as_usual] = _logits_at(ensemble, samples, times[as_usual])
     return logits
 
 

@@ -61,7 +61,7 @@ def search(
         )
     _require_covered(covered, recordings, "that are not in this search")
     if state.get("method", method) != method:
-        warn("The model or its settings have changed, so the search starts afresh.")
+        warn("The model, its settings or Earmark has changed, so the search starts afresh.")
     stamps = {name: _stamp(name, path, method) for name, path in recordings.items()}
     journal.begin({stamps[name]: (name, path.absolute()) for name, path in recordings.items()})
     journal.note(method=method)
