@@ -12,7 +12,7 @@ import typer
 from earmark.errors import EarmarkError, escape_output, printable
 
 app = typer.Typer(
-    help="Labelled audio clips in; a cross-validated ensemble, submissions and notebooks out.",
+    help="Train, score and ship audio classifiers and detectors from labelled recordings.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
@@ -27,19 +27,13 @@ Changes = Annotated[
 
 @app.command()
 def run(
-    recipe: Annotated[
-        str, typer.Argument(help="A YAML file, or a name: demo, quick, scratch, best, ...")
-    ],
+    recipe: Annotated[str, typer.Argument(help="A YAML file, or quick, best, scratch, ...")],
     data: Annotated[str, typer.Option(help=DATA_HELP)] = "demo",
     out: Annotated[Path | None, typer.Option(help="Default: outputs/<recipe>-<data name>.")] = None,
     changes: Changes = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Notebooks to run at once.")] = None,
-    dry_run: Annotated[
-        bool, typer.Option("--dry-run", help="List the notebook executions and stop.")
-    ] = False,
-    scheduler: Annotated[
-        str | None, typer.Option(metavar="ADDR", help="Run on a Dask cluster.")
-    ] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="List the steps and stop.")] = False,
+    scheduler: Annotated[str | None, typer.Option(metavar="ADDR", help="Run on Dask.")] = None,
 ) -> None:
     """Train, analyse and blend. Finished work is skipped."""
     from earmark.pipeline.start import run
@@ -109,7 +103,7 @@ def score(
 
 @app.command()
 def compare(outs: Annotated[list[Path], typer.Argument(help="Finished experiments.")]) -> None:
-    """Set experiments side by side. Shows what differs, and whether it matters."""
+    """Compare experiments: their scores, and the settings that differ."""
     from earmark.commands.compare import compare
 
     compare(outs)
@@ -117,11 +111,9 @@ def compare(outs: Annotated[list[Path], typer.Argument(help="Finished experiment
 
 @app.command()
 def cache(
-    clear: Annotated[
-        bool, typer.Option("--clear", help="Delete it; it is rebuilt as needed.")
-    ] = False,
+    clear: Annotated[bool, typer.Option("--clear", help="Delete Earmark's files.")] = False,
 ) -> None:
-    """Show where the cache is and how large."""
+    """Show where the cache is and how large. What is cleared is rebuilt as needed."""
     from earmark.commands.cache import show
 
     show(clear=clear)
@@ -133,11 +125,9 @@ def init(folder: Path) -> None:
     from earmark.system.shipped import copy_to
 
     written, kept = copy_to(folder)
-    print(
-        f"Wrote {len(written)} files into {folder}"
-        + f", and left {len(kept)} as they were" * bool(kept)
-        + "."
-    )
+    print(f"Wrote {len(written)} files into {folder}.")
+    if kept:
+        print(f"{len(kept)} were there already, and are left as they were.")
 
 
 def main() -> None:

@@ -74,7 +74,7 @@ def test_only_changed_pages_are_rendered(dataset, tmp_path, monkeypatch):
     steps = [executed(tmp_path, name, new_code_cell("1")) for name in "ab"]
     report(tmp_path, dataset, *steps)
     rendered = []
-    monkeypatch.setattr(pages, "notebook_page", lambda path, _: rendered.append(path.stem) or "")
+    monkeypatch.setattr(pages, "cells_html", lambda path: rendered.append(path.stem) or "")
     executed(tmp_path, "b", new_code_cell("2"))
     report(tmp_path, dataset, *steps)
     report(tmp_path, dataset, *steps)

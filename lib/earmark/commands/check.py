@@ -3,28 +3,25 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from earmark.data.summary import remarks, summary
-from earmark.errors import EarmarkError
-from earmark.inference.listing import is_experiment
 from earmark.pipeline.progress import decoding_bar
 from earmark.pipeline.recipe import data_settings
 from earmark.readers.reading import read_dataset, read_layout
 from earmark.system import written
 from earmark.system.terminal import console, print_facts, print_lines
 
+KIND = "clip table"  # --csv replaces no other output of Earmark's
+
 
 def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
-    if csv and csv.name in ("clips.csv", "annotations.csv") and is_experiment(csv.parent):
-        raise EarmarkError(f"The experiment needs {csv}. Give --csv another name.")
     if csv:
-        written.require_replaceable(csv)
+        written.require_replaceable(csv, kind=KIND)
     settings = data_settings(changes)
     layout = read_layout(data, settings.data)
     files = len({row.path for row in layout.listings})
     console.print(f"The labels of {files:,} files are in order.")
     with decoding_bar() as progress:
         dataset = read_dataset(layout, settings.data, fold_count=settings.folds, progress=progress)
-    print_facts(summary(dataset))
-    print_lines(remarks(dataset) or ["No problems found."])
+    print_facts(dataset.summary())
+    print_lines(dataset.remarks() or ["No problems found."])
     if csv:
-        dataset.write_clips(csv)
+        dataset.write_clips(csv, KIND)

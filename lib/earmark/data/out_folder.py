@@ -17,35 +17,35 @@ from earmark.system import written
 from earmark.system.files import atomic_write, digest, read_json
 
 RECIPE = "params.yaml"
-LOCK = ".lock"
 STEP_VARIABLE = "EARMARK_STEP"  # set only in kernels that the runner starts
 CHECKPOINT = "checkpoint.npz"
 PROGRESS = "progress.json"
 PROVENANCE = "provenance.json"
+RESERVED_NAMES = (
+    *("notebooks", "members", "report", "sources", "steps", "trunks", "replaced", "ensemble"),
+    *("events", "pseudo-labels", "by-hand", "submissions", "submission.csv", "metrics.json"),
+    *("clips.csv", "annotations.csv", "suspects.csv", RECIPE, EXPERIMENT_MARKER),
+)
 
 
 def fold_folder(out: Path, member: str, fold: int) -> Path:
     return out / "members" / member / f"fold{fold}"
 
 
-def final_folder(out: Path, member: str) -> Path:
-    return out / "members" / member / "final"
-
-
 def final_fold(folds: list[int]) -> int:
-    """The number of a final fit: a fold that no clip is in, and that so holds nothing out."""
+    """The number of a final fit: a fold that has no clips, so nothing is held out."""
     return max(folds) + 1
 
 
 def training_folder(out: Path, member: str, fold: int, folds: list[int]) -> Path:
     """A fold's folder, or the final fit's."""
-    return fold_folder(out, member, fold) if fold in folds else final_folder(out, member)
+    return fold_folder(out, member, fold) if fold in folds else out / "members" / member / "final"
 
 
 def predicting_folders(out: Path, member: str, folds: list[int]) -> list[Path]:
     """The trainings that score new audio: the final fit if there is one, or else these folds."""
-    if (final_folder(out, member) / PROVENANCE).exists():
-        return [final_folder(out, member)]
+    if ((final := out / "members" / member / "final") / PROVENANCE).exists():
+        return [final]
     return [fold_folder(out, member, fold) for fold in folds]
 
 
@@ -63,17 +63,7 @@ def require_usable(out: Path, *data: Path) -> None:
             )
     if out.exists() and not out.is_dir():
         raise EarmarkError(f"{out} is a file. Choose a folder with --out.")
-    ours = {"notebooks", "members", "report", "sources", "steps", "trunks", "replaced", "ensemble"}
-    ours |= {"submissions", "submission.csv", "metrics.json", "clips.csv", RECIPE}
-    ours |= {
-        "suspects.csv",
-        "events",
-        "annotations.csv",
-        "pseudo-labels",
-        "by-hand",
-        EXPERIMENT_MARKER,
-    }
-    clashes = sorted(name for name in ours if os.path.lexists(out / name))
+    clashes = sorted(name for name in RESERVED_NAMES if os.path.lexists(out / name))
     if clashes and not is_experiment(out):
         raise EarmarkError(
             f"{out} is not an experiment, and its {', '.join(clashes)} would be overwritten. "
@@ -85,17 +75,12 @@ def require_usable(out: Path, *data: Path) -> None:
 def claimed(out: Path, wait: float = 0) -> Iterator[None]:
     """Hold the folder against other runs. The claim ends with the process, however it ends."""
     out.mkdir(parents=True, exist_ok=True)
-    lock = FileLock(out / LOCK)
     try:
-        lock.acquire(timeout=wait)
+        held = FileLock(out / ".lock").acquire(timeout=wait)
     except Timeout:
-        raise EarmarkError(
-            f"Another run is using {out}. Wait for it, or choose another --out."
-        ) from None
-    try:
+        raise EarmarkError(f"Another run is using {out}. Wait, or choose another --out.") from None
+    with held:
         yield
-    finally:
-        lock.release()
 
 
 def replaced_path(out: Path, path: Path) -> Path:

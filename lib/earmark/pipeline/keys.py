@@ -8,7 +8,7 @@ from functools import cache
 from pathlib import Path
 
 from earmark.errors import OLD_IMPORTS, EarmarkError
-from earmark.pipeline.notebook_file import NotebookFile, as_python, code_cells, references
+from earmark.pipeline.notebook_file import NotebookFile, code_cells, parse, references
 from earmark.system.files import code_shape, digest
 
 PACKAGE = Path(__file__).parents[1]
@@ -26,7 +26,7 @@ BEFORE_A_STEP = (
 )
 # These show, judge, record or use what was trained, so only an analysis's key covers them.
 AFTER_TRAINING = (
-    r"plots|analysis|evaluation|data/(summary|spectra)|training/(provenance|cell_log|tracebacks)"
+    r"plots|analysis|evaluation|data/summary|training/(provenance|cell_log|tracebacks)"
     r"|inference/(search|submi\w+|review|names|text)|system/terminal"
 )
 # The exceptions: a metric may choose a checkpoint, and the others write a fold's predictions.
@@ -211,13 +211,13 @@ def _label(path: Path) -> str:
 
 def _read(path: Path) -> str:
     if path.suffix == ".ipynb":
-        return "\n".join(as_python(code) for code, _ in code_cells(path))
+        return "\n".join(_shape(code, True) for code, _ in code_cells(path))
     return path.read_text(encoding="utf-8-sig", errors="backslashreplace")
 
 
 @cache
 def _shape(source: str, messages: bool) -> str:
     try:
-        return code_shape(as_python(source), messages=messages)
+        return code_shape(parse(source), messages=messages)
     except SyntaxError, ValueError:
         return source

@@ -95,21 +95,20 @@ def references(source: str) -> References:
     return found
 
 
-def as_python(source: str) -> str:
-    """A cell as plain Python, with IPython's magics as the calls that they stand for."""
+def parse(source: str) -> ast.Module:
+    """The syntax tree of a cell, with IPython's magics as the calls that they stand for."""
     try:
-        ast.parse(source)
+        return ast.parse(source)
     except SyntaxError:
         from IPython.core.inputtransformer2 import TransformerManager
 
-        return TransformerManager().transform_cell(source)
-    return source
+        return ast.parse(TransformerManager().transform_cell(source))
 
 
 def _nodes(source: str) -> Iterator[ast.AST]:
     """The syntax nodes of the code, and of the code that its magics run."""
     try:
-        tree = ast.parse(as_python(source))
+        tree = parse(source)
     except SyntaxError, ValueError:
         return
     for node in ast.walk(tree):

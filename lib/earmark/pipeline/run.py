@@ -10,7 +10,6 @@ from pathlib import Path
 from earmark.data.dataset import Dataset
 from earmark.data.options import DataOptions
 from earmark.data.out_folder import RECIPE, claimed, keep_edits, require_usable
-from earmark.data.summary import remarks, summary
 from earmark.errors import EarmarkError
 from earmark.evaluation.leaderboard import caption, leaderboard
 from earmark.evaluation.targets import target_kind
@@ -127,8 +126,8 @@ def _read_data(
 def _prepare_out(plan: Plan, recipe: Recipe, dataset: Dataset, data: str) -> None:
     """Move aside what is stale, and write the clip table and the recipe."""
     out, place = plan.out, Path(data).expanduser()
-    print_facts(summary(dataset))
-    print_lines([*remarks(dataset), *plan.notes])
+    print_facts(dataset.summary())
+    print_lines([*dataset.remarks(), *plan.notes])
     trunk_check.reopen_what_went_without(plan.steps)
     print_lines([*reuse.reconcile(plan), *dataset.save(out), *keep_edits(out, [out / RECIPE])])
     for home, corpus in plan.sources.items():

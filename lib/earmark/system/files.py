@@ -112,12 +112,11 @@ def _is_hidden(name: str) -> bool:
     return name.startswith(".") or name == "__pycache__"
 
 
-def code_shape(source: str, *, messages: bool = True) -> str:
-    """Python source without its comments, docstrings and layout.
+def code_shape(tree: ast.Module, *, messages: bool = True) -> str:
+    """The source of `tree`, which is changed in place, without its comments, docstrings and layout.
 
     Without `messages`, it also lacks the words that it prints and that its errors carry.
     """
-    tree = ast.parse(source)
     for node in ast.walk(tree):
         documented = (ast.Module, ast.ClassDef, ast.FunctionDef)
         if isinstance(node, documented) and ast.get_docstring(node) is not None:
@@ -133,4 +132,4 @@ def code_shape(source: str, *, messages: bool = True) -> str:
 def code_digest(*paths: str | Path) -> str:
     """A fingerprint of what these modules do, for naming what they compute."""
     sources = [Path(path).read_text(encoding="utf-8") for path in paths]
-    return digest([code_shape(source) for source in sources])[:12]
+    return digest([code_shape(ast.parse(source)) for source in sources])[:12]

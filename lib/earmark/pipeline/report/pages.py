@@ -1,4 +1,4 @@
-"""An executed notebook as one self-contained page, by nbconvert. Its equations are MathML."""
+"""The cells of an executed notebook as self-contained HTML, by nbconvert. Its equations are MathML."""
 
 import base64
 import html
@@ -18,8 +18,7 @@ from pygments import highlight
 from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
-from earmark.pipeline.report.document import BACK, HERE, document
-
+CODE_STYLE = HtmlFormatter().get_style_defs(".source pre")
 PREFERRED = ["text/html", "text/markdown", "image/svg+xml", "text/latex"]
 PREFERRED += ["image/png", "image/jpeg", "text/plain"]
 PNG_WIDTH = slice(16, 20)  # where a PNG's header has it
@@ -28,22 +27,21 @@ ACTIVE = ["script", "iframe", "object", "embed", "meta", "base", "link", "form"]
 MAYBE_ACTIVE = re.compile(rf"<({'|'.join(ACTIVE)})|[\s\"'/]on[a-z]+\s*=", re.IGNORECASE)
 
 
-def notebook_page(path: Path, header: str = "") -> str:
-    """The page, under the HTML `header`. A notebook that is cut short raises ValueError."""
+def cells_html(path: Path) -> str:
+    """A notebook that is cut short raises ValueError."""
     notebook = nbformat.v4.to_notebook_json(json.loads(path.read_text(encoding="utf-8")))
     code = [cell for cell in notebook.cells if cell.cell_type == "code"]
     injected = any("injected-parameters" in cell.metadata.get("tags", []) for cell in code)
     for number, cell in enumerate(code, 1):
         overridden = injected and "parameters" in cell.metadata.get("tags", [])
         cell.metadata.update(number=number, overridden=overridden)
-    body, _ = _exporter().from_notebook_node(notebook)
-    return document(path.stem, BACK + header + body, HtmlFormatter().get_style_defs(".source pre"))
+    return _exporter().from_notebook_node(notebook)[0]
 
 
 @cache
 def _exporter() -> TemplateExporter:
     exporter = TemplateExporter(
-        raw_template=(HERE / "notebook.html.j2").read_text(encoding="utf-8"),
+        raw_template=Path(__file__).with_name("notebook.html.j2").read_text(encoding="utf-8"),
         template_name="base",
         default_preprocessors=[],
         exclude_raw=True,
