@@ -1,4 +1,4 @@
-"""The cells of an executed notebook as self-contained HTML, by nbconvert. Its equations are MathML."""
+"""The cells of an executed notebook as self-contained HTML, by nbconvert. Equations are MathML."""
 
 import base64
 import html
