@@ -15,11 +15,9 @@ from .plots.charts import plot_intervals as plot_intervals
 from .plots.detections import plot_events as plot_events
 from .plots.page import show as show
 from .plots.sounds import play as play
-from .plots.training import plot_batch as plot_batch
 from .plots.training import plot_history as plot_history
 from .pseudo_labelling import open_teachers as open_teachers
 from .tagger import load as load
-from .training.augment import augment_spectrogram as augment_spectrogram
 from .training.batches import Batch as Batch
 from .training.batches import crop as crop
 from .training.event_sampler import EventSampler as EventSampler
@@ -32,8 +30,9 @@ from .training.keras_optimisers import KerasMuon as KerasMuon
 from .training.label_noise import vet_labels as vet_labels
 from .training.model import Model as Model
 from .training.pretrained import frozen_trunk as frozen_trunk
-from .training.scales import choose_spectrogram as choose_spectrogram
 from .training.schedule import Schedule as Schedule
+from .training.spectrograms import augment_spectrogram as augment_spectrogram
+from .training.spectrograms import choose_spectrogram as choose_spectrogram
 from .training.tensorflow_start import start_tensorflow as start_tensorflow
 from .training.torch_adapter import TorchLearner as TorchLearner
 from .training.torch_muon import Muon as Muon

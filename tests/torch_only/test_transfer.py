@@ -13,11 +13,11 @@ from helpers import tone, tones
 from torch import nn
 
 import earmark
+from earmark import Model, Windows
 from earmark.errors import EarmarkError
 from earmark.inference.cards import Card
 from earmark.system import hardware
 from earmark.training import frozen, torch_adapter
-from earmark.training.model import Model, Windows
 from earmark.training.torch_adapter import TorchLearner
 
 
@@ -62,13 +62,13 @@ def test_a_chunk_of_two_seconds_trains_and_is_saved(cells):
 
 def test_a_frozen_trunk_is_the_pretrained_one_does_not_change_and_runs_once(cells, monkeypatch):
     first = cells(None, member="first")
-    windows, compute = [], frozen.Frozen._compute
+    written, save = [], frozen.arrays.save_parts
     monkeypatch.setattr(
-        frozen.Frozen, "_compute", lambda *given: windows.extend(given[2]) or compute(*given)
+        frozen.arrays, "save_parts", lambda path, *rest: written.append(path) or save(path, *rest)
     )
     for fold in (1, 2):
         own = cells(None, mode="frozen", weights=str(first["run"].folder / "trunk"), fold=fold)
-    assert len(windows) == len(own["experiment"].dataset.clips)
+    assert len(set(written)) == len(written) >= len(own["experiment"].dataset.clips)
     assert all(
         value.equal(first["body"].state_dict()[key])
         for key, value in own["body"].state_dict().items()

@@ -46,9 +46,11 @@ def migrated(given, stated_format=None, has_events=False, parameters_of=defaults
     return recipes.migrate_member("m", given, **options, parameters_of=parameters_of)
 
 
-def in_effect(given):
-    """What the notebook trains with: its parameters, and the values that it always uses."""
-    return recipes.FIXED[given["notebook"]] | defaults_of(given["notebook"]) | given
+def changed(old, new):
+    """The old settings that the new member doesn't train with."""
+    retired = recipes.OLD["notebooks"][new["notebook"]]
+    now = retired["fixed"] | defaults_of(new["notebook"]) | new
+    return {key for key in set(old) - {"notebook", *retired["ignored"]} if now[key] != old[key]}
 
 
 @pytest.mark.parametrize("filled_in", [False, True])
@@ -67,16 +69,14 @@ def test_an_old_member_keeps_every_value(defaults, text, has_events, notebook, f
     new, notes = migrated(old if filled_in else member(text), has_events=has_events)
     assert (new["notebook"], notes) == (notebook, [])
     assert set(new) <= {"notebook", *defaults_of(notebook)}
-    changed = {key for key, value in old.items() if in_effect(new)[key] not in (value, recipes.ANY)}
-    assert changed <= {"notebook"}
+    assert not changed(old, new)
 
 
 def test_old_defaults_outlive_the_fast_notebooks_and_the_rest_is_named():
     new, (note,) = migrated({"notebook": DENSENET, "mix": "spectra"})
-    old = member(OLD_02) | {"notebook": FAST_DENSENET, "mix": "spectra"}
-    changed = {key for key, value in old.items() if in_effect(new)[key] not in (value, recipes.ANY)}
-    assert changed == {"random_gain", "mask_ratio", "validation_share", "inference"}
-    assert all(key in note for key in changed)
+    lost = changed(member(OLD_02) | {"mix": "spectra"}, new)
+    assert lost == {"random_gain", "mask_ratio", "validation_share", "inference"}
+    assert all(key in note for key in lost)
 
 
 def test_a_sweep_over_a_retired_parameter_is_refused():

@@ -1,7 +1,11 @@
 """Members of recipes that were written for earlier releases, as members of today's notebooks."""
 
+import json
 from collections.abc import Callable, Collection
+from pathlib import Path
 from typing import Any
+
+from ruamel.yaml import YAML
 
 from earmark.errors import EarmarkError
 
@@ -11,27 +15,7 @@ TRANSFER, PROBE = "03_train_transfer", "07_train_probe"
 OLD_CNN, CLIP_CNN = "08_train_spectrogram_cnn", "08_train_clip_cnn"
 DETECTOR = "13_train_frame_detector"
 
-ANY = object()  # the parameter doesn't change what this notebook learns
-_CNN = {"stretch": 0.15, "band_shift": 1, "equalise_db": 4, "focal_gamma": 2}
-# By notebook: the old parameters that it doesn't have, each with the value that it always uses.
-FIXED: dict[str, Tree] = {
-    DENSENET: {"mix": "waveforms", "noise_floor": 0, "stem_stride": 1, "contrast_stem": False}
-    | {"vet_labels": False, "optimiser": "adam", "weight_decay": 0, "inference": "whole"}
-    | {"refit_heads": False, "stretch": ANY, "band_shift": ANY, "equalise_db": ANY},
-    FAST_DENSENET: {"mix": "spectra", "frontend": "logmel", "stem_filters": 15}
-    | {"squeeze_excite": True, "random_gain": False, "mask_ratio": None, "schedule": "cosine"}
-    | {"validation_share": 0, "inference": "windows"}
-    | {"mask_warmup": ANY, "validate_every": ANY, "checkpoint_seconds": ANY},
-    CLIP_CNN: _CNN | {"noise": 0.5, "checkpoint_seconds": ANY},
-    DETECTOR: _CNN | {"clip_pooling": ANY, "checkpoint_seconds": ANY},
-}
-# The old notebook 02's defaults, where the fast DenseNet has others.
-OLD_DENSENET_DEFAULTS: Tree = (
-    {"noise_floor": 0, "stem_stride": 1, "contrast_stem": False, "widths": [16, 32, 64]}
-    | {"crops": "random", "stretch": 0, "band_shift": 0, "equalise_db": 0, "random_gain": True}
-    | {"mask_ratio": 0.8, "vet_labels": False, "optimiser": "adam", "learning_rate": 0.004}
-    | {"weight_decay": 0, "validation_share": 0.1, "inference": "whole", "refit_heads": False}
-)
+OLD = YAML(typ="safe").load(Path(__file__).with_name("old_parameters.yaml"))
 PROBE_ALONE = ("speeds", "speech_trunks", "try_minutes", "good_enough")
 SHARED_WITH_PROBE = ("sample_rate", "trunk", "weights", "chunk_seconds", "pooling", "vet_labels")
 ParametersOf = Callable[[str], Collection[str]]
@@ -40,8 +24,8 @@ ParametersOf = Callable[[str], Collection[str]]
 def old_parameters(notebook: str, parameters_of: ParametersOf) -> list[str]:
     """The keys that `--set` may name for a member of this notebook, besides its parameters."""
     if notebook == OLD_CNN:
-        return [*parameters_of(CLIP_CNN), *FIXED[CLIP_CNN]]
-    return list(FIXED.get(notebook, ()))
+        return [*parameters_of(CLIP_CNN), *old_parameters(CLIP_CNN, parameters_of)]
+    return [key for keys in OLD["notebooks"].get(notebook, {}).values() for key in keys]
 
 
 def migrate_member(
@@ -67,22 +51,22 @@ def migrate_member(
     if notebook == OLD_CNN and not own:
         notebook = DETECTOR if has_events else CLIP_CNN
     elif notebook == DENSENET and given.get("mix") == "spectra" and "mix" not in own:
-        notebook, given = FAST_DENSENET, OLD_DENSENET_DEFAULTS | given
-    own = parameters_of(notebook)
-    fixed = {key: value for key, value in FIXED.get(notebook, {}).items() if key not in own}
-    for key in given["sweep"] if isinstance(given.get("sweep"), dict) else ():
-        if key in fixed:
-            raise EarmarkError(f"members.{name}.sweep: {notebook} has no parameter {key} any more.")
+        notebook, given = FAST_DENSENET, OLD["densenet_defaults"] | given
+    if notebook not in OLD["notebooks"]:
+        return given, []
+    retired = set(old_parameters(notebook, parameters_of)) - set(parameters_of(notebook))
+    if isinstance(given.get("sweep"), dict) and (swept := retired & set(given["sweep"])):
+        raise EarmarkError(f"members.{name}.sweep: {notebook} has no parameter {min(swept)} now.")
     lost = [
-        f"{key}: {value}, not {given[key]}"
-        for key, value in fixed.items()
-        if value is not ANY and given.get(key, value) != value
+        f"{key}: {json.dumps(value)}, not {json.dumps(given[key], default=str)}"
+        for key, value in OLD["notebooks"][notebook]["fixed"].items()
+        if key in retired and given.get(key, value) != value
     ]
     note = (
         f"The member {name} has settings that are no longer parameters. {notebook} always uses "
         f"{'; '.join(lost)}. To change that, edit a copy of the notebook: `earmark init` makes one."
     )
-    return _without(given, fixed) | {"notebook": notebook}, [note] if lost else []
+    return _without(given, retired) | {"notebook": notebook}, [note] if lost else []
 
 
 def _from_probe(given: Tree) -> Tree:
@@ -114,7 +98,3 @@ def _from_transfer(given: Tree) -> Tree:
 
 def _without(tree: Tree, keys: Collection[str]) -> Tree:
     return {key: value for key, value in tree.items() if key not in keys}
-
-
-def upgraded_member(given: Tree) -> Tree:
-    return _from_transfer(given) if given.get("notebook") == TRANSFER else given

@@ -1,45 +1,16 @@
-"""Pictures of a training batch and of a training's history."""
+"""The picture of a training's history."""
 
-import numpy as np
 import pandas as pd
 
-from earmark.plots import page, sounds
-from earmark.training.batches import Batch
+from earmark.plots import page
 from earmark.training.loop import History
 
-EXAMPLES_SHOWN, LABELS_SHOWN = 3, 3
 TITLES = {
     "loss": "Training loss",
     "learning_rate": "Learning rate",
     "validation": "Validation score (higher is better)",
     "dropped": "Share of examples with no loss",
 }
-
-
-def plot_batch(batch: Batch, classes: list[str], *, sample_rate: int | None = None) -> None:
-    """Show the first three examples of a batch, with their targets.
-
-    Args:
-        batch: its inputs are (examples, samples) waveforms, which get players, or
-            (examples, frames, bands) spectrograms. Its targets are (examples, classes).
-        classes: the class names, `run.classes`.
-        sample_rate: of waveforms, in hertz.
-
-    Example:
-        em.plot_batch(examples(np.random.default_rng(0)), run.classes, sample_rate=16000)
-    """
-    inputs, targets = (np.asarray(part)[:EXAMPLES_SHOWN] for part in batch[:2])
-    labels = [pd.Series(row, classes).nlargest(LABELS_SHOWN).round(2) for row in targets]
-    terms = [[f"{value:.2f} {name}" for name, value in own.items() if value] for own in labels]
-    if inputs.ndim == 2:
-        sounds.play(inputs, [" + ".join(own) for own in terms], sample_rate=sample_rate)
-        return
-    figure = page.figure(10, 2.8)
-    for axes, own, x in zip(figure.subplots(1, EXAMPLES_SHOWN), terms, inputs, strict=False):
-        levels = np.log(x + 1e-3 * x.max() + 1e-12) if x.min() >= 0 else x
-        axes.imshow(np.squeeze(levels).T, origin="lower", aspect="auto", cmap="magma")
-        axes.set(title="\n".join(own), xlabel="frame", ylabel="mel band")
-    page.show(figure)
 
 
 def plot_history(history: History | pd.DataFrame) -> None:
