@@ -8,15 +8,12 @@ from functools import cache
 from itertools import accumulate
 from pathlib import Path
 
-from earmark.data.options import Columns
 from earmark.errors import format_list
 from earmark.inference.decode import UnreadableAudioError, blocks, stated_seconds
 from earmark.inference.names import words
 from earmark.readers.folder import Folder
 from earmark.readers.formats import RAVEN, SAMPLES, unit_of
-from earmark.readers.problems import Problems
-from earmark.readers.span_tables import read_annotations
-from earmark.readers.spans import Annotations, Span, recording_names
+from earmark.readers.spans import Annotations, Span, read_annotations, recording_names
 
 SAMPLED_FILES = 20
 LENGTH_TOLERANCE = 0.02  # both seconds and a share of the length
@@ -28,10 +25,10 @@ ASK_FOR_OFFSETS = (
 )
 
 
-def read_all(folder: Folder, columns: Columns) -> list[Annotations]:
+def read_all(folder: Folder) -> list[Annotations]:
     """Every file that reads as annotations. A blank track among a detector's is a detector's."""
     paths = [*folder.tables, *folder.documents]
-    read = (read_annotations(path, columns, folder.has) for path in paths)
+    read = (read_annotations(path, folder.options.columns, folder.has) for path in paths)
     found = [file for file in read if file]
     outputs = {file.path.parent for file in found if file.is_track and file.is_output}
     for file in found:
@@ -39,26 +36,25 @@ def read_all(folder: Folder, columns: Columns) -> list[Annotations]:
     return found
 
 
-def find_annotations(folder: Folder, columns: Columns) -> tuple[list[Annotations], list[Path]]:
-    """The annotations of a data folder, and the files that only look like them.
+def find_annotations(folder: Folder) -> list[Annotations]:
+    """The annotations of a data folder, without files that only look like them.
 
     A track that is named after no recording counts, and so is an error, beside others of its kind
     that are. A table of clips that are already cut doesn't count.
     """
-    files = read_all(folder, columns)
-    owned = {file.path for file in files if file.is_track and own_recordings(file.path, folder)}
-    kinds = {(file.format, file.path.suffix) for file in files if file.path in owned}
-    found, strays = [], []
-    for file in files:
-        if file.is_track and file.path not in owned:
-            if file.spans and not file.problems:
-                if file.is_output or (file.format, file.path.suffix) in kinds:
-                    found.append(file)
-                elif any(span.start < span.end for span in file.spans):
-                    strays.append(file.path)
-        elif file.is_output or not _lists_cut_clips(file, folder):
-            found.append(file)
-    return found, strays
+    files = [f for f in read_all(folder) if f.is_output or not _lists_cut_clips(f, folder)]
+    strays = {f.path: f for f in files if f.is_track and not own_recordings(f.path, folder)}
+    kinds = {(file.format, file.path.suffix) for file in files if file.path not in strays}
+    for path, file in list(strays.items()):
+        if (
+            file.spans
+            and not file.problems
+            and (file.is_output or (file.format, path.suffix) in kinds)
+        ):
+            del strays[path]
+    unused = [p.name for p, f in strays.items() if not f.problems and f.format.end and f.spans]
+    folder.note("Tracks that are named after no recording are unused", unused)
+    return [file for file in files if file.path not in strays]
 
 
 def _lists_cut_clips(file: Annotations, folder: Folder) -> bool:
@@ -77,62 +73,62 @@ def _lists_cut_clips(file: Annotations, folder: Folder) -> bool:
 
 def own_name(path: Path, folder: Folder) -> str:
     """The name, with its folders, of the recording that an annotation file is named after."""
-    names = [path.with_name(name).as_posix() for name in recording_names(path)]
-    return names[0] if folder.matches(names[0]) else names[1]
+    above = path.parent.absolute().relative_to(folder.root.absolute())
+    names = [(above / name).as_posix() for name in recording_names(path)]
+    return names[0] if folder.has(names[0]) else names[1]
 
 
 def own_recordings(path: Path, folder: Folder) -> list[str]:
     return folder.matches(own_name(path, folder))
 
 
-def located(file: Annotations, folder: Folder, columns: Columns, problems: Problems) -> Annotations:
+def located(file: Annotations, folder: Folder) -> Annotations:
     """The file with its names as paths in `folder`, and its times as seconds within them."""
-    problems.include(file.problems)
+    folder.problems.include(file.problems)
     paths, hints, empty = {}, words(file.path.stem), file.empty
     if file.names_files:
         rows = {span.name: span.where for span in reversed([*file.spans, *empty])}
-        found = [name for name in rows if folder.locate(name, rows[name], problems, hints)]
+        found = [name for name in rows if folder.locate(name, rows[name], hints)]
         paths = folder.find_all(found, hints)
         for name in set(found) - paths.keys():  # its file has a row that fits better
-            problems.add("with no audio file", f"{rows[name]}: no audio file for {name!r}")
-    own = own_recordings(file.path, folder)
-    if len(own) == 1:
-        paths[""] = own[0]
-        if not file.spans and not empty:
-            empty = [Span(file.path.name, "", 0, 0, "")]
-    elif own and not file.names_files:
-        folder.locate(own_name(file.path, folder), file.path.name, problems)
-    elif file.spans and not file.names_files:
-        line = f"{file.path.name}: no audio file for {recording_names(file.path)[1]!r}"
-        remedy = "Annotations with no column of file names must be named after their recording."
-        problems.add("with no audio file", line, remedy)
+            folder.problems.add("with no audio file", f"{rows[name]}: no audio file for {name!r}")
+    own = own_name(file.path, folder)
+    if not (file.spans or empty) and folder.has(own):
+        empty = [Span(file.path.name, "", 0, 0, "")]
+    if any(not span.name for span in (*file.spans, *empty)):
+        paths[""] = folder.locate(own, file.path.name)
 
     def placed(spans: list[Span]) -> list[Span]:
-        return [replace(span, name=paths[span.name]) for span in spans if span.name in paths]
+        return [replace(span, name=paths[span.name]) for span in spans if paths.get(span.name)]
 
     file = replace(file, spans=placed(file.spans), empty=placed(empty))
-    set_clock(file, folder, columns, problems)
+    set_clock(file, folder)
     return file
 
 
-def set_clock(file: Annotations, folder: Folder, columns: Columns, problems: Problems) -> None:
+def set_clock(file: Annotations, folder: Folder) -> None:
     """Convert the times that depend on the audio: samples, and Raven's across several files."""
     in_samples = unit_of(file.format.start) == SAMPLES
     may_run_on = file.format == RAVEN and file.names_files and "file_offset" not in file.headers
-    if not file.spans or not (in_samples or (may_run_on and columns.times_from != "file")):
+    if not file.spans or not (
+        in_samples or (may_run_on and folder.options.columns.times_from != "file")
+    ):
         return
     names = dict.fromkeys(span.name for span in sorted(file.spans, key=lambda span: span.start))
     paths = folder.find_all(names)
     if len(paths) < len(names):
         if in_samples or len(names) > 1:
             line = f"{file.path.name}: its times can only be read with its recordings beside it"
-            problems.add("that need their audio", line)
+            folder.problems.add("that need their audio", line)
     elif in_samples:
         rates = {name: _sample_rate(folder.root / path) for name, path in paths.items()}
         for span in file.spans:
             span.start, span.end = span.start / rates[span.name], span.end / rates[span.name]
-    elif list(paths.values()) != own_recordings(file.path, folder) or columns.times_from:
-        readings = _raven_offsets(file.spans, paths, folder, columns)
+    elif (
+        list(paths.values()) != own_recordings(file.path, folder)
+        or folder.options.columns.times_from
+    ):
+        readings = _raven_offsets(file.spans, paths, folder)
         if len(readings) == 1:
             for span in file.spans:
                 span.start = round(max(span.start - readings[0][span.name], 0), 6)
@@ -140,7 +136,7 @@ def set_clock(file: Annotations, folder: Folder, columns: Columns, problems: Pro
         else:
             ways = "several ways" if readings else "no way"
             line = f"{file.path.name} has no File Offset (s), and fits its recordings in {ways}"
-            problems.add("with no File Offset", line, ASK_FOR_OFFSETS)
+            folder.problems.add("with no File Offset", line, ASK_FOR_OFFSETS)
 
 
 def _sample_rate(path: Path) -> float:
@@ -151,7 +147,7 @@ def _sample_rate(path: Path) -> float:
 
 
 def _raven_offsets(
-    spans: list[Span], paths: dict[str, str], folder: Folder, columns: Columns
+    spans: list[Span], paths: dict[str, str], folder: Folder
 ) -> list[dict[str, float]]:
     """Each way to give the recordings a start, such that every span begins within its own.
 
@@ -169,7 +165,7 @@ def _raven_offsets(
 
     homes, last = set(map(posixpath.dirname, paths.values())), max(paths.values())
     beside = [path for path in folder.audio if path <= last and posixpath.dirname(path) in homes]
-    if columns.times_from == "folder":
+    if folder.options.columns.times_from == "folder":
         return [starts(beside)]
     readings = [dict.fromkeys(paths, 0.0), starts(paths.values())]
     for first in range(beside.index(min(paths.values())), -1, -1):

@@ -8,14 +8,9 @@ from typing import NamedTuple
 from earmark.data import labels
 from earmark.errors import format_list
 from earmark.inference.names import words
-from earmark.readers.listings import TEST_WORDS, TRAIN_WORDS, Listing
+from earmark.readers.columns import WORDS
+from earmark.readers.listings import Listing
 
-FILLER_WORDS = {"audio", "wav", "wavs", "clips", "data", "set", "files", "fsdkaggle", "fold"}
-ORIGIN_WORDS = {
-    *("site", "location", "loc", "station", "plot", "room", "speaker", "spk", "actor", "subject"),
-    *("patient", "participant", "person", "user", "session", "day", "night", "week", "batch"),
-    *("recorder", "recording", "rec", "device", "sensor", "mic", "take", "part"),
-}
 DATE = re.compile(r"(19|20)\d\d[-_.]?[01]\d")
 
 
@@ -50,10 +45,10 @@ def _role(folder: str) -> str | None:
     telling = {word for word in words(folder) if not word.isdigit()}
     if not telling or not folder.isascii():
         return None
-    telling -= FILLER_WORDS
-    if telling <= TRAIN_WORDS:
+    telling -= WORDS["filler"]
+    if telling <= WORDS["train"]:
         return "train" if telling else ""
-    return "test" if telling <= TEST_WORDS else None
+    return "test" if telling <= WORDS["test"] else None
 
 
 def _places(folders: set[str]) -> dict[str, Place]:
@@ -101,7 +96,7 @@ def _class_levels(nested: list[tuple[str, ...]]) -> list[int]:
 
     def is_origin(level: int) -> bool:
         found = _names_at(nested, level)
-        if all(ORIGIN_WORDS & set(words(name)) or DATE.match(name) for name in found):
+        if all(WORDS["origin"] & set(words(name)) or DATE.match(name) for name in found):
             return True
         stems = {re.sub(r"\d+", "", name).casefold() for name in found}
         return level > 0 and len(stems) == 1 and not {"class", "label"} & set(words(*stems))

@@ -1,6 +1,8 @@
 """Which column of a table is which: by its usual names, or as the user names it."""
 
+import tomllib
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from pathlib import Path
 
 from earmark.data import labels
 from earmark.data.options import GROUP_COLUMNS, Columns
@@ -8,20 +10,10 @@ from earmark.errors import format_list, suggest
 from earmark.inference.text import column_key
 from earmark.readers.tables import Table
 
+KNOWN = tomllib.loads(Path(__file__).with_name("formats.toml").read_text(encoding="utf-8"))
+USUAL_NAMES = KNOWN["columns"] | {"group": GROUP_COLUMNS}
+WORDS = {kind: set(words) for kind, words in KNOWN["words"].items()}
 PLAIN_LABEL_NAMES = ("label", "labels", "primary_label")  # these outrank any other column
-USUAL_NAMES = {
-    "fname": (
-        *("fname", "filename", "slice_file_name", "file", "filepath", "path", "audio_file"),
-        *("audio_filename", "audio_path", "audio", "wav", "clip", "recording", "name", "id"),
-    ),
-    "label": (
-        *(*PLAIN_LABEL_NAMES, "category", "class", "class_name", "classes", "tag", "tags"),
-        *("scene_label", "event_label", "species", "target", "class_id"),
-    ),
-    "fold": ("fold", "kfold", "cv_fold"),
-    "group": GROUP_COLUMNS,
-    "split": ("split", "subset", "partition", "set"),
-}
 NO_LABEL = {"?", "#N/A", "#REF!", "#VALUE!", "#NAME?"}
 SAMPLED_ROWS = 200
 

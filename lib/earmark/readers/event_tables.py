@@ -10,11 +10,9 @@ from earmark.data.dataset import ABSENT, EVENT_COLUMNS
 from earmark.data.options import Columns
 from earmark.errors import EarmarkError
 from earmark.inference.listing import is_audio
-from earmark.readers.annotations import own_name, own_recordings, read_all, set_clock
+from earmark.readers.annotations import own_name, read_all, set_clock
 from earmark.readers.folder import Folder
-from earmark.readers.problems import Problems
-from earmark.readers.span_tables import read_annotations
-from earmark.readers.spans import tidied
+from earmark.readers.spans import read_annotations, tidied
 from earmark.readers.verdicts import judged
 
 
@@ -38,32 +36,30 @@ def read_events(
     if not path.exists():
         raise EarmarkError(f"{path} does not exist.")
     if path.is_dir():
-        found = read_all(folder := Folder(path), Columns())
+        found = read_all(folder := Folder(path))
     else:
-        folder = Folder(path.parent, filter(is_audio, os.listdir(path.parent)))
+        folder = Folder(path.parent, names=filter(is_audio, os.listdir(path.parent)))
         found = [file] if (file := read_annotations(path, Columns())) else []
     found = [file for file in found if not file.is_output] or found
     if not found:
         raise EarmarkError(f"{path} holds no events: they need a start, an end and a label.")
-    problems, named, spans = Problems(), set(), []
+    problems, named, spans = folder.problems, set(), []
     for file in found:
         problems.include(file.problems)
         if not file.names_files:
-            own = os.path.relpath(own_name(file.path, folder), folder.root)
-            if len(audio := own_recordings(file.path, folder)) == 1:
+            if len(audio := folder.matches(own := own_name(file.path, folder))) == 1:
                 own = audio[0]
             named.add(own)
             for span in (*file.spans, *file.empty):
                 span.name = own
-        set_clock(file, folder, Columns(), problems)
+        set_clock(file, folder)
         named |= {span.name for span in (*file.spans, *file.empty)}
         if as_truth and "verdict" in file.headers:
             known = {*classes, *(span.label for span in file.spans)}
             file.spans = [own for span in file.spans for own in judged(span, known, problems)]
         spans += [span for span in file.spans if span.present != ABSENT]
     problems.raise_if_any(path)
-    notes: list[str] = []
-    types, spans = EVENT_COLUMNS | {"score": float}, tidied(spans, notes, classes)
+    types, spans = EVENT_COLUMNS | {"score": float}, tidied(spans, folder.notes, classes)
     rows = [
         (span.name, span.start, span.end, span.label, span.present, span.score) for span in spans
     ]
@@ -76,5 +72,5 @@ def read_events(
         if len(audio := [name] if is_there else folder.matches(name)) == 1:
             files[name] = folder.root / audio[0]
     no_events = sorted(named - set(events["fname"]))
-    events.attrs = {"no_events": no_events, "audio": files, "notes": notes}
+    events.attrs = {"no_events": no_events, "audio": files, "notes": folder.notes}
     return events

@@ -5,10 +5,11 @@ import re
 from collections.abc import Collection, Iterable, Sequence
 from pathlib import Path
 
+from earmark.data.options import DataOptions
 from earmark.errors import EarmarkError
 from earmark.inference.listing import is_audio, is_litter, walk
 from earmark.inference.names import NameIndex, RecordingError
-from earmark.readers.problems import Problems
+from earmark.readers.problems import Problems, listed
 from earmark.readers.tables import SUFFIXES
 
 MAX_CLIPS = 1_000_000
@@ -16,14 +17,18 @@ DOCUMENT_SUFFIXES = {".textgrid", ".json"}
 
 
 class Folder(NameIndex):
-    """The files under `root`, or just the `names` given, without hidden files and experiments.
+    """A folder that is being read, with the `problems` and `notes` that this has met so far.
 
-    `audio` holds sorted POSIX paths. `documents` may be annotations, and are not tables.
-    `unknown` are the files that are none of these, nor pictures, notes and the like.
+    It lists the files under `root`, or just the `names` given, without hidden files and
+    experiments. `audio` holds sorted POSIX paths. `documents` may be annotations, and are not
+    tables. `unknown` are the files that are none of these, nor pictures, notes and the like.
     """
 
-    def __init__(self, root: Path, names: Iterable[str] | None = None) -> None:
-        self.root = root
+    def __init__(
+        self, root: Path, options: DataOptions | None = None, names: Iterable[str] | None = None
+    ) -> None:
+        self.root, self.options, self.problems = root, options or DataOptions(), Problems()
+        self.notes: list[str] = []
         self.audio: list[str] = []
         self.tables: list[Path] = []
         self.documents: list[Path] = []
@@ -46,18 +51,21 @@ class Folder(NameIndex):
             raise EarmarkError(f"Rename {odd[0]!a}: its name is not valid Unicode.")
         super().__init__(self.audio)
 
-    def without_audio(self, paths: Collection[str]) -> Folder:
-        tables = [path.relative_to(self.root).as_posix() for path in self.tables]
-        return Folder(self.root, {*self.audio, *tables, *self.unknown} - set(paths))
+    def drop_audio(self, paths: Collection[str]) -> None:
+        self.audio = [path for path in self.audio if path not in paths]
+        super().__init__(self.audio)
+
+    def note(self, sentence: str, cases: Collection[str]) -> None:
+        self.notes += listed({sentence: cases})
 
     def has(self, name: str) -> bool:
         return bool(self.matches(name))
 
-    def locate(self, name: str, where: str, problems: Problems, hints: Sequence[str] = ()) -> str:
+    def locate(self, name: str, where: str, hints: Sequence[str] = ()) -> str:
         """`find`, for a table's row. If it fails, the path is "" and `problems` says why."""
         try:
             return self.find(name, hints)
         except RecordingError as error:
             cause = "that could be several files" if error.candidates else "with no audio file"
-            problems.add(cause, f"{where}: {error}")
+            self.problems.add(cause, f"{where}: {error}")
             return ""

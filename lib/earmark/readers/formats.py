@@ -15,6 +15,7 @@ from earmark.data.options import Columns
 from earmark.errors import EarmarkError
 from earmark.inference.listing import is_audio
 from earmark.inference.text import column_key
+from earmark.readers.columns import KNOWN
 from earmark.readers.tables import Row, Table, grids, is_comment, read_table, read_text, table_of
 
 type Found = tuple[Table, Format]
@@ -39,23 +40,7 @@ class Format(NamedTuple):
 RAVEN = Format("Raven table", "Begin Time (s)", "End Time (s)")
 AUDACITY = Format("Audacity track", has_header=False)
 PLAIN_HEADER = ["start", "end", "label"]
-# Formats that are known by their header. It also gives their units: see `unit_of`.
-FORMATS = (
-    RAVEN,
-    Format("ELAN export", "Begin Time - ss.msec", "End Time - ss.msec"),
-    Format("ELAN export", "Begin Time - hh:mm:ss.ms", "End Time - hh:mm:ss.ms"),
-    Format("ELAN export", "Begin Time - msec", "End Time - msec"),
-    Format("DCASE table", "onset", "offset", "event_label"),
-    Format("DAS table", "start_seconds", "stop_seconds", "name"),
-)
-# Formats with no header, by the shape of a row: r is a recording, n a number and x other text.
-HEADERLESS = (
-    (r"rnn[nx]?", "DCASE table", "fname,start,end,label"),
-    (r"rxnnx.{0,2}", "DCASE table", "fname,scene,start,end,label,source,id"),
-    (r"nn[nx]?", AUDACITY.name, "start,end,label"),
-    (r"nnn[nx]", "Sonic Visualiser layer", "start,value,duration,label"),
-    (r"nx?", "onset list", "start,label"),
-)
+FORMATS = [Format(**entry) for entry in KNOWN["with_header"]]
 SAMPLED_ROWS = 20
 FREQUENCY_ROW = "\\"  # starts a line of an Audacity track that is no label
 
@@ -63,9 +48,7 @@ FREQUENCY_ROW = "\\"  # starts a line of an Audacity track that is no label
 START, END = "start|begin|onset|from|tmin|xmin|mint", "end|offset|stop|finish|to|tmax|xmax|maxt"
 LENGTH = "duration|length|dur|delta"
 SAMPLES = 0.0  # a unit that depends on the recording
-UNITS = dict.fromkeys(("s", "sec", "secs", "second", "seconds", "ss.msec", "ss.ms"), 1.0)
-UNITS |= dict.fromkeys(("ms", "msec", "millisecond", "milliseconds"), 0.001)
-UNITS |= {"min": 60.0, "minutes": 60.0, "sample": SAMPLES, "samples": SAMPLES}
+UNITS: dict[str, float] = KNOWN["units"]
 UNIT_KEYS = "|".join([*map(column_key, UNITS), "(?:hh)?mmss(?:ms)?", ""])
 NUMBER = r"\d+\.?\d*(?:e[+-]?\d{1,2})?|\.\d+"
 
@@ -156,14 +139,10 @@ def _read_headerless(path: Path, named: Columns, is_recording: Matcher) -> Found
         is_blank = path.suffix.lower() == ".txt" and (has_no_words or not path.stat().st_size)
         return (Table(path, PLAIN_HEADER, []), AUDACITY) if is_blank else None
     usual, first, body = max(readings, key=lambda own: len(own[0]))
-    name, header = "table", ""
-    for pattern, *entry in HEADERLESS:
-        if (
-            not header
-            and re.fullmatch(pattern, usual)
-            and (first[0] == usual[0] or "nn" in usual[:2])
-        ):
-            name, header = entry
+    fitting = (entry for entry in KNOWN["without_header"] if re.fullmatch(entry["shape"], usual))
+    name, header = next(((entry["name"], entry["header"]) for entry in fitting), ("", ""))
+    if first[0] != usual[0] and not usual.startswith("nn"):  # the first row is a header
+        header = ""
     spare = (named.header or "").count(",") + 1 - len(usual)  # columns that may be left blank
     if is_named := "nn" in first and (spare == 0 or (spare > 0 and usual != "nnx")):
         name, header = "table", named.header or ""

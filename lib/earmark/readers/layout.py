@@ -3,20 +3,20 @@
 import posixpath
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import combinations
 from pathlib import Path
 
 from earmark.data import labels
-from earmark.data.options import DataOptions
 from earmark.errors import EarmarkError, format_list
 from earmark.inference.names import folder_words
 from earmark.inference.submission_format import SAMPLED_ROWS
 from earmark.inference.text import column_key
 from earmark.readers.class_folders import ClassFolders
+from earmark.readers.columns import WORDS
 from earmark.readers.folder import Folder
-from earmark.readers.listings import UNLABELLED_WORDS, LabelsTable, Listing, is_sample_submission
+from earmark.readers.listings import LabelsTable, Listing, is_sample_submission
 from earmark.readers.pattern import NamePattern
 from earmark.readers.problems import Problems, listed
 from earmark.readers.spans import Span
@@ -57,15 +57,13 @@ class Layout:
         self.submission_cells = ["".join(cells[1:2]) for _, cells in sample.rows[:SAMPLED_ROWS]]
 
 
-def clip_layout(
-    place: Path,
-    folder: Folder,
-    found: list[LabelsTable],
-    options: DataOptions,
-    only: str | None = None,
-    classes: Sequence[str] = (),
-) -> Layout:
+def clip_layout(place: Path, folder: Folder, found: list[LabelsTable], only: str = "") -> Layout:
     """Clips that are labelled as a whole: by the tables that were `found`, or by their paths."""
+    layout, options, problems = (
+        Layout(folder.root, notes=folder.notes),
+        folder.options,
+        folder.problems,
+    )
     pattern = NamePattern(options.pattern) if options.pattern else None
     roles = pattern.roles if pattern else []
     placed = ClassFolders(folder.audio)
@@ -80,17 +78,12 @@ def clip_layout(
         origins.append(f"names like {options.pattern}")
     tests = _test_tables(found, training)
     sample = next((table for table in tests if table.is_sample), None)
-    layout, problems = (
-        Layout(folder.root, ", ".join(origins + [t.path.name for t in tests])),
-        Problems(),
-    )
-    layout.classes = [*classes, *(name for table in training for name in table.classes)]
+    layout.description = ", ".join(origins + [table.path.name for table in tests])
+    layout.classes = [name for table in training for name in table.classes]
     groups = [table.header("group") for table in training if "group" in table.at]
     layout.grouped_by = "data.pattern" if "group" in roles else "".join(groups[:1])
 
-    by_table = {
-        table: table.listings(problems, layout.notes, only or "") for table in training + tests
-    }
+    by_table = {table: table.listings(only) for table in training + tests}
     covered = {table: {row.path for row in rows} for table, rows in by_table.items()}
     for first, second in combinations(training, 2):  # a partial overlap means two versions
         if covered[first] & covered[second] and covered[first] != covered[second]:
@@ -100,7 +93,13 @@ def clip_layout(
             )
     rows = [row for own in by_table.values() for row in own]
     in_tables = {row.path for row in rows}
-    by_folder = _added_by_folders(placed.listings, in_tables, bool(training), bool(sample))
+    by_folder = []
+    for row in placed.listings:
+        in_table, in_test_folder = row.path in in_tables, row.split == "test"
+        # A test table's row takes its label from a test folder, and overrules a training folder.
+        is_labelled_by_folder = not training and in_table == in_test_folder
+        if is_labelled_by_folder or (in_test_folder and not in_table and not sample):
+            by_folder.append(row)
     if pattern:
         pattern.apply([row for row in rows if row.split == "train"] + by_folder, problems)
         pattern.apply([row for row in rows if row.split == "test"], problems, labels=False)
@@ -111,11 +110,7 @@ def clip_layout(
     if not any(labels.normalise_label(row.label) in known for row in folder_tests):
         for row in folder_tests:
             row.label = ""  # such as test/unknown/
-    layout.multilabel = tidy_labels(
-        rows, training, options.multilabel if training else False, layout.notes
-    )
-    if any("secondary" in table.at for table in training):
-        _add_secondary_labels(layout, rows)
+    layout.multilabel = tidy_labels(rows, training, folder)
     layout.listings = merged(rows, problems)
     set_aside_unlabelled(layout, set(folder.audio) - in_tables)
     asked = covered[sample] if sample else set()
@@ -138,22 +133,15 @@ def clip_layout(
                 "Give it the test clips' names, or move it out of the data folder."
             )
         layout.notes.append(f"{text}, and there are no test clips, so no submission is written.")
-    layout.notes += [
-        f"{table.path.name} seems to be in {encoding_of(table.path)}. "
-        "If the names of the classes look wrong, save it as UTF-8."
-        for table in training
-        if not encoding_of(table.path).lower().startswith(("utf", "ascii"))
-    ]
     unused = {*folder.audio} - {*layout.unlabelled, *(row.path for row in layout.listings)}
     others = [table.path.name for table in found if "label" in table.at and table not in covered]
-    layout.notes += listed(
-        {
-            "Clips with a blank cell of labels have none of the classes": [r.name for r in blank],
-            "Audio that no table lists is unused": [] if only else sorted(unused),
-            "Files that are not named as audio or video are skipped": folder.unknown,
-            "Other tables with labels are unused": others,
-        }
-    )
+    encodings = {table.path.name: encoding_of(table.path).lower() for table in training}
+    legacy = [f"{k} ({v})" for k, v in encodings.items() if not v.startswith(("utf", "ascii"))]
+    folder.note("If a table's labels look wrong, save it as UTF-8. Encodings were guessed", legacy)
+    folder.note("Clips with a blank cell of labels have no class", [row.name for row in blank])
+    folder.note("Audio that no table lists is unused", [] if only else sorted(unused))
+    folder.note("Files that are not named as audio or video are skipped", folder.unknown)
+    folder.note("Other tables with labels are unused", others)
     return layout
 
 
@@ -199,23 +187,7 @@ def _test_tables(found: list[LabelsTable], training: list[LabelsTable]) -> list[
     return sorted(kept, key=lambda table: not table.is_sample)
 
 
-def _added_by_folders(
-    placed: list[Listing], in_tables: set[str], has_table: bool, has_sample: bool
-) -> list[Listing]:
-    """The clips that folders add to the tables' rows, or give a label."""
-    result = []
-    for row in placed:
-        in_table, in_test_folder = row.path in in_tables, row.split == "test"
-        # A test table's row takes its label from a test folder, and overrules a training folder.
-        is_labelled_by_folder = not has_table and in_table == in_test_folder
-        if is_labelled_by_folder or (in_test_folder and not in_table and not has_sample):
-            result.append(row)
-    return result
-
-
-def tidy_labels(
-    rows: list[Listing], tables: list[LabelsTable], several: bool | None, notes: list[str]
-) -> bool:
+def tidy_labels(rows: list[Listing], tables: list[LabelsTable], folder: Folder) -> bool:
     """Give each class one spelling, and each cell one form. Returns whether it is multi-label."""
     plural = any(table.has_plural_labels() for table in tables)
     if (filled := {row.label for row in rows} - {""}) and all(map(labels.is_list, filled)):
@@ -223,11 +195,12 @@ def tidy_labels(
         for row in rows:
             row.label = labels.from_list(row.label)
     cells = [row.label for row in rows if row.split == "train"]
+    several = folder.options.multilabel if tables else False
     mark = labels.find_separator(cells, plural=plural, multilabel=several)
     written = {row.label for row in rows}
     parts = {cell: labels.split(cell, mark) if mark else [labels.tidy(cell)] for cell in written}
     usual = labels.usual_spellings(part for cell in cells for part in parts[cell])
-    notes += labels.respellings(usual)
+    folder.notes += labels.respellings(usual)
     spell = labels.speller(usual.values())
     spelled = {cell: sorted(set(map(spell, own))) for cell, own in sorted(parts.items())}
     for row in rows:
@@ -235,17 +208,16 @@ def tidy_labels(
     return mark is not None
 
 
-def _add_secondary_labels(layout: Layout, rows: list[Listing]) -> None:
-    """Where the data declares its classes, a secondary label outside them is left out."""
-    primary = [labels.parts(row.label, multilabel=layout.multilabel) for row in rows]
+def add_secondary_labels(layout: Layout) -> None:
+    """Make the data multi-label. Where it declares its classes, other labels are left out."""
+    primary = [labels.parts(row.label, multilabel=layout.multilabel) for row in layout.listings]
     known = [*(name for names in primary for name in names), *layout.classes]
     spell, allowed, outside = labels.speller(known), set(known), set()
-    for row, names in zip(rows, primary, strict=True):
+    for row, names in zip(layout.listings, primary, strict=True):
         others = set(map(spell, labels.several(row.secondary)))
         if layout.classes:
             outside |= others - allowed
             others &= allowed
-        row.label_unknown |= not names and not layout.multilabel
         row.secondary = labels.join(sorted(others - {*names}))
         row.label = labels.join(sorted({*names, *others}))
     layout.multilabel = True
@@ -275,7 +247,7 @@ def merged(rows: list[Listing], problems: Problems) -> list[Listing]:
 
 def set_aside_unlabelled(layout: Layout, unlisted: Iterable[str]) -> None:
     """Beside a test set, a folder named unlabelled is more audio to learn from."""
-    spare = {path for path in unlisted if folder_words(path) & UNLABELLED_WORDS}
+    spare = {path for path in unlisted if folder_words(path) & WORDS["unlabelled"]}
     spare -= {row.path for row in layout.listings if row.split == "train" or row.label}
     if any(row.path not in spare for row in layout.rows("test")):
         layout.listings = [row for row in layout.listings if row.path not in spare]

@@ -5,25 +5,15 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from earmark.data.options import Columns
 from earmark.errors import EarmarkError, format_list
 from earmark.inference.listing import is_audio
 from earmark.inference.names import words
 from earmark.inference.text import column_key
 from earmark.readers import tables
-from earmark.readers.columns import NO_LABEL, USUAL_NAMES, Roles
+from earmark.readers.columns import KNOWN, NO_LABEL, USUAL_NAMES, WORDS, Roles
 from earmark.readers.folder import Folder
 from earmark.readers.problems import Problems
 from earmark.readers.tables import Table, whole_number, yes_or_no
-
-NAMES = USUAL_NAMES | {
-    "secondary": ("secondary_labels",),
-    "verified": ("manually_verified", "verified", "is_verified"),
-    "usage": ("usage",),
-}
-UNLABELLED_WORDS = {"unlabeled", "unlabelled"}
-TEST_WORDS = {*UNLABELLED_WORDS, "test", "testing", "eval", "evaluation", "holdout", "heldout"}
-TRAIN_WORDS = {"train", "training", "val", "valid", "validation", "dev", "development"}
 
 
 @dataclass
@@ -51,7 +41,7 @@ class Listing:
 def split_named(name: str) -> str | None:
     """The split that a file's name, such as test_labels, gives, if any."""
     named = set(words(name))
-    return "train" if named & TRAIN_WORDS else "test" if named & TEST_WORDS else None
+    return "train" if named & WORDS["train"] else "test" if named & WORDS["test"] else None
 
 
 def read_splits(cells: Iterable[str], notes: list[str]) -> dict[str, str]:
@@ -60,9 +50,11 @@ def read_splits(cells: Iterable[str], notes: list[str]) -> dict[str, str]:
     A blank is unknown beside rows that say train. Otherwise it says nothing, and is left out.
     """
     named = {cell: set(words(cell)) for cell in set(cells)}
-    train = {cell for cell, own in named.items() if own & TRAIN_WORDS and not own & TEST_WORDS}
+    train = {
+        cell for cell, own in named.items() if own & WORDS["train"] and not own & WORDS["test"]
+    }
     splits = {cell: "train" if cell in train else "test" for cell in named if cell or train}
-    if unknown := sorted(cell for cell in splits.keys() - train if not named[cell] & TEST_WORDS):
+    if unknown := sorted(cell for cell in splits.keys() - train if not named[cell] & WORDS["test"]):
         text = (
             f"Rows whose split is {format_list(map(repr, unknown), 5, ' or ')} are not trained on. "
             "Write train where they should be, or ignore the column: --set data.columns.split=''"
@@ -81,16 +73,16 @@ def is_sample_submission(path: Path) -> bool:
 class LabelsTable(Roles):
     """A table with a column of file names."""
 
-    def __init__(self, table: Table, folder: Folder, columns: Columns) -> None:
-        super().__init__(table, NAMES, columns)
+    def __init__(self, table: Table, folder: Folder) -> None:
+        super().__init__(table, USUAL_NAMES | KNOWN["clip_columns"], folder.options.columns)
         self.folder, self.is_sample = folder, is_sample_submission(table.path)
         self.is_test = self.is_sample or split_named(table.path.stem) == "test"
         self.classes: list[str] = []  # where each has a column of its own
 
     @classmethod
-    def read(cls, path: Path, folder: Folder, columns: Columns) -> LabelsTable | None:
+    def read(cls, path: Path, folder: Folder) -> LabelsTable | None:
         """The table in this file, unless the file is about something else."""
-        named = [name for name in (columns.fname, columns.label) if name]
+        named = filter(None, (folder.options.columns.fname, folder.options.columns.label))
         by_name = tables.header_with(*USUAL_NAMES["fname"], *USUAL_NAMES["label"], *named)
 
         def find_header(rows: list[list[str]]) -> int | None:
@@ -107,7 +99,7 @@ class LabelsTable(Roles):
         table = tables.read_table(path, find_header)
         if table is None or table.column("suggested", "audio_id") is not None:  # Earmark's own
             return None
-        found = cls(table, folder, columns)
+        found = cls(table, folder)
         has_files = found.find_files(folder.has) or any(map(is_audio, found.cells("fname")))
         is_entry = "submission" in words(path.stem) and not found.is_sample
         return found if has_files and not is_entry else None
@@ -136,24 +128,24 @@ class LabelsTable(Roles):
         elif from_last_column and len(self.unused()) == 1:
             self.at["label"] = self.unused()[0]
 
-    def listings(self, problems: Problems, notes: list[str], only: str = "") -> list[Listing]:
-        """The rows (those that are true in column `only`), adding what is wrong to `problems`."""
+    def listings(self, only: str = "") -> list[Listing]:
+        """The rows (those that are true in column `only`), each with its file."""
         if self.questions and not self.is_test:
             raise EarmarkError("\n".join(self.questions.values()))
         result, named = [], words(self.path.stem)
-        splits = {} if self.is_test else read_splits(self.cells("split"), notes)
+        splits = {} if self.is_test else read_splits(self.cells("split"), self.folder.notes)
         for where, row, extras in self.rows():
             if not yes_or_no(extras.get(only, "1")):
                 continue
             if self.is_sample:
                 row, extras = {"fname": row["fname"]}, {}
             split = splits.get(row.get("split", ""), "test" if self.is_test else "train")
-            clip = _listing(where, row, split, problems)
+            clip = _listing(where, row, split, self.folder.problems)
             if "noisy" in named and split == "train" and clip.verified is None:
                 clip.verified = False
             hints = [split, *words(row.get("split", "")), *named, clip.label, f"fold{clip.fold}"]
             if clip.usage != "Ignored" or self.folder.has(clip.name):
-                clip.path = self.folder.locate(clip.name, where, problems, hints)
+                clip.path = self.folder.locate(clip.name, where, hints)
             if clip.path:
                 clip.extras = {header: whole_number(cell) for header, cell in extras.items()}
                 result.append(clip)

@@ -6,15 +6,13 @@ from pathlib import Path
 
 from earmark.data import labels
 from earmark.data.dataset import PRESENT
-from earmark.data.options import DataOptions
 from earmark.inference.decode import stated_seconds
-from earmark.readers.annotations import describe, located
+from earmark.readers.annotations import describe
 from earmark.readers.class_folders import ClassFolders
 from earmark.readers.folder import Folder
 from earmark.readers.layout import Layout, merged, name_clips, set_aside_unlabelled, tidy_labels
 from earmark.readers.listings import LabelsTable, Listing, read_splits, split_named
 from earmark.readers.pattern import NamePattern
-from earmark.readers.problems import Problems, listed
 from earmark.readers.spans import UNANNOTATED, Annotations, Span, tidied
 
 UNLABELLED_NOTE = "Recordings with no annotations are unlabelled, not silent, and not trained on"
@@ -29,20 +27,14 @@ LONG_TAIL_EVENTS = 5  # that would be expected there, at the rate of the marked 
 
 
 def event_layout(
-    place: Path,
-    folder: Folder,
-    files: list[Annotations],
-    tables: list[LabelsTable],
-    options: DataOptions,
+    place: Path, folder: Folder, files: list[Annotations], tables: list[LabelsTable]
 ) -> Layout:
     """One listing for each recording. `tables` may add clip labels, folds and groups."""
-    problems, layout = Problems(), Layout(folder.root, multilabel=True)
-    files = [located(file, folder, options.columns, problems) for file in files]
-    problems.raise_if_any(place)
-    timed = _recordings(files, folder, layout.notes)
+    layout = Layout(folder.root, multilabel=True, notes=folder.notes)
+    options, problems, timed = folder.options, folder.problems, _recordings(files, folder)
     annotated = {row.path for row in timed}
     tables = [t for t in tables if not t.is_sample and (place.is_dir() or t.paths() & annotated)]
-    tagged = [row for table in tables for row in _clips(table, options, problems, layout.notes)]
+    tagged = [row for table in tables for row in _clips(table)]
     tags = {name for row in tagged for name in labels.split(row.label)}
     spans = tidied([span for file in files for span in file.spans], layout.notes, tags)
     rows = merged([*tagged, *timed], problems)
@@ -69,22 +61,19 @@ def event_layout(
         row.name = posixpath.basename(row.path)
     name_clips(layout.listings)
     files_of = Counter(path for file in files for path in {span.name for span in file.spans})
-    cases = {
-        "Clip labels with no event among their recording's annotations": untimed,
-        UNLABELLED_NOTE: [row.name for row in layout.listings if not row.annotated],
-        TAGGED_NOTE: [row.name for row in layout.listings if row.annotated == "clip"],
-        JOINED_NOTE: [path for path in sorted(files_of) if files_of[path] > 1],
-        LONG_TAIL_NOTE: _long_tails(spans, folder.root),
-    }
-    layout.notes += listed(cases)
+    folder.note("Clip labels with no event among their recording's annotations", untimed)
+    folder.note(UNLABELLED_NOTE, [row.name for row in layout.listings if not row.annotated])
+    folder.note(TAGGED_NOTE, [row.name for row in layout.listings if row.annotated == "clip"])
+    folder.note(JOINED_NOTE, [path for path in sorted(files_of) if files_of[path] > 1])
+    folder.note(LONG_TAIL_NOTE, _long_tails(spans, folder.root))
     return layout
 
 
-def _recordings(files: list[Annotations], folder: Folder, notes: list[str]) -> list[Listing]:
+def _recordings(files: list[Annotations], folder: Folder) -> list[Listing]:
     """What the files' rows, their names and the audio's folders say of each recording."""
     placed = {row.path: row for row in ClassFolders(folder.audio).listings}
     spans = [(file, span) for file in files for span in (*file.spans, *file.empty)]
-    splits = read_splits((span.facts["split"] for _, span in spans if "split" in span.facts), notes)
+    splits = read_splits((s.facts["split"] for _, s in spans if "split" in s.facts), folder.notes)
     rows: dict[tuple[object, ...], Listing] = {}
     for file, span in spans:
         path, facts = span.name, span.facts
@@ -99,13 +88,11 @@ def _recordings(files: list[Annotations], folder: Folder, notes: list[str]) -> l
     return list(rows.values())
 
 
-def _clips(
-    table: LabelsTable, options: DataOptions, problems: Problems, notes: list[str]
-) -> list[Listing]:
+def _clips(table: LabelsTable) -> list[Listing]:
     """A table's rows. Among several labels per clip, a blank cell is a recording with no events."""
     table.infer_labels(from_last_column=False)
-    rows = table.listings(problems, notes)
-    several = "label" in table.at and tidy_labels(rows, [table], options.multilabel, notes)
+    rows = table.listings()
+    several = "label" in table.at and tidy_labels(rows, [table], table.folder)
     for row in rows:
         if row.label:
             row.annotated, row.label = "clip", row.label if several else labels.join([row.label])

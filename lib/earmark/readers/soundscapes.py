@@ -5,20 +5,16 @@ from collections import defaultdict
 
 from earmark.data import labels
 from earmark.data.dataset import PRESENT
-from earmark.data.options import Columns
 from earmark.inference.names import folder_words, stem
 from earmark.inference.submission_format import last_ends, place, window_seconds
 from earmark.inference.text import column_key
-from earmark.readers.annotations import describe, located
-from earmark.readers.columns import SAMPLED_ROWS
+from earmark.readers.annotations import describe
+from earmark.readers.columns import SAMPLED_ROWS, WORDS
 from earmark.readers.folder import Folder
 from earmark.readers.layout import Layout
-from earmark.readers.listings import UNLABELLED_WORDS, Listing, is_sample_submission
-from earmark.readers.problems import Problems
+from earmark.readers.listings import Listing, is_sample_submission
 from earmark.readers.spans import UNANNOTATED, Annotations
 from earmark.readers.tables import Table, header_with, read_table
-
-SOUNDSCAPE_WORDS = {"soundscape", "soundscapes"}
 
 
 def window_sample(folder: Folder) -> Table | None:
@@ -41,7 +37,7 @@ def soundscapes(folder: Folder, sample: Table | None) -> dict[str, str]:
         named = folder_words(path)
         if sample and ("test" in named or stem(posixpath.basename(path)) in asked):
             roles[path] = "test"
-        elif named & (SOUNDSCAPE_WORDS | UNLABELLED_WORDS):
+        elif named & WORDS["soundscape"]:
             roles[path] = "train"
     return roles
 
@@ -57,22 +53,10 @@ def declared_classes(folder: Folder, sample: Table | None) -> list[str]:
 
 
 def add_soundscapes(
-    layout: Layout,
-    folder: Folder,
-    files: list[Annotations],
-    roles: dict[str, str],
-    sample: Table | None,
-    columns: Columns,
+    layout: Layout, files: list[Annotations], roles: dict[str, str], sample: Table | None
 ) -> None:
     """Each labelled span becomes a clip. A test soundscape is listed whole, as its length is not
     yet known."""
-    problems = Problems()
-    files = [located(file, folder, columns, problems) for file in files]
-    problems.raise_if_any(folder.root)
-    if not layout.multilabel:
-        layout.multilabel = True
-        for row in layout.listings:
-            row.label = labels.join(labels.parts(row.label, multilabel=False))
     known = (name for row in layout.listings for name in labels.split(row.label))
     spell = labels.speller([*known, *layout.classes])
     spans = defaultdict(list)

@@ -13,8 +13,7 @@ from earmark.errors import EarmarkError, suggest
 from earmark.inference.names import RecordingError, checksum
 from earmark.readers.folder import Folder
 from earmark.readers.problems import Problems
-from earmark.readers.span_tables import read_annotations
-from earmark.readers.spans import Span, recording_names
+from earmark.readers.spans import Span, read_annotations, recording_names
 from earmark.readers.tables import yes_or_no
 
 UNDECIDED = {"", "?", "unsure", "maybe"}
