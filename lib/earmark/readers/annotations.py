@@ -96,7 +96,7 @@ def located(file: Annotations, folder: Folder) -> Annotations:
     if not (file.spans or empty) and folder.has(own):
         empty = [Span(file.path.name, "", 0, 0, "")]
     if any(not span.name for span in (*file.spans, *empty)):
-        paths[""] = folder.locate(own, file.path.name)
+        paths[""] = folder.locate(own, f"{file.path.name}, which has no column of file names")
 
     def placed(spans: list[Span]) -> list[Span]:
         return [replace(span, name=paths[span.name]) for span in spans if paths.get(span.name)]

@@ -3,7 +3,6 @@
 import posixpath
 import re
 from collections import Counter
-from typing import NamedTuple
 
 from earmark.data import labels
 from earmark.errors import format_list
@@ -14,12 +13,7 @@ from earmark.readers.listings import Listing
 DATE = re.compile(r"(19|20)\d\d[-_.]?[01]\d")
 
 
-class Place(NamedTuple):
-    """`names` are the folders that could be a clip's class, outermost first."""
-
-    names: tuple[str, ...]
-    split: str
-    fold: str | None
+type Place = tuple[tuple[str, ...], str, str | None]  # folders that may be classes, split, fold
 
 
 class ClassFolders:
@@ -27,11 +21,18 @@ class ClassFolders:
 
     def __init__(self, paths: list[str]) -> None:
         places = _places({posixpath.dirname(path) for path in paths})
-        nested = [place.names for place in places.values() if place.split == "train"]
-        levels = _class_levels([names for names in nested if names])
+        nested = [names for names, split, _ in places.values() if split == "train" and names]
+        depth = max(map(len, nested), default=1)
+        by_level = [sorted({n[at] for n in nested if len(n) > at}) for at in range(depth)]
+        levels = [at for at in range(depth) if at == 0 or _recurs(nested, at)]
+        levels = [at for at in levels if not _are_origins(by_level[at], at)] or levels
         level = levels[0]
         self.description = "one folder per class" + (f", at depth {level + 1}" if level else "")
-        self.doubt = _question(nested, levels) if len(levels) > 1 else ""
+        choices = "".join(
+            f"\n  {format_list(by_level[at], 4)}: --set 'data.pattern=<label>{'/*' * (depth - at)}'"
+            for at in levels
+        )
+        self.doubt = f"Which folders are the classes? Say so:{choices}" if len(levels) > 1 else ""
         self.listings = []
         for path in paths:
             names, split, fold = places[posixpath.dirname(path)]
@@ -76,43 +77,22 @@ def _places(folders: set[str]) -> dict[str, Place]:
             elif not names:
                 split = "test" if role == "test" else split
                 fold = part if re.fullmatch(r"(?i)fold[ _-]?\d+", part) else fold
-        return Place(tuple(names), split, fold)
+        return tuple(names), split, fold
 
     return {folder: place(parts) for folder, parts in below.items()}
 
 
-def _class_levels(nested: list[tuple[str, ...]]) -> list[int]:
-    """The levels that could be the classes: the outermost, and any whose names recur.
-
-    site0/dog and dog/site0 have the same shape, so only the names can tell them apart.
-    """
-    levels = [0]
-    for level in range(1, max(map(len, nested), default=0)):
-        deep = [names[: level + 1] for names in nested if len(names) > level]
-        uses = Counter(labels.normalise_label(names[-1]) for names in set(deep))
-        recurring = sum(count for count in uses.values() if count > 1)
-        if 2 * len(deep) > len(nested) and len(uses) > 1 and 2 * recurring >= uses.total():
-            levels.append(level)
-
-    def is_origin(level: int) -> bool:
-        found = _names_at(nested, level)
-        if all(WORDS["origin"] & set(words(name)) or DATE.match(name) for name in found):
-            return True
-        stems = {re.sub(r"\d+", "", name).casefold() for name in found}
-        return level > 0 and len(stems) == 1 and not {"class", "label"} & set(words(*stems))
-
-    return [level for level in levels if not is_origin(level)] or levels
+def _recurs(nested: list[tuple[str, ...]], level: int) -> bool:
+    """Whether the names at this level come again under other folders, as classes may."""
+    deep = [names[: level + 1] for names in nested if len(names) > level]
+    uses = Counter(labels.normalise_label(names[-1]) for names in set(deep))
+    recurring = sum(count for count in uses.values() if count > 1)
+    return 2 * len(deep) > len(nested) and len(uses) > 1 and 2 * recurring >= uses.total()
 
 
-def _names_at(nested: list[tuple[str, ...]], level: int) -> list[str]:
-    return sorted({names[level] for names in nested if len(names) > level})
-
-
-def _question(nested: list[tuple[str, ...]], levels: list[int]) -> str:
-    depth = max(map(len, nested))
-    choices = [
-        f"  {format_list(_names_at(nested, level), 4)}: "
-        f"--set 'data.pattern=<label>{'/*' * (depth - level)}'"
-        for level in levels
-    ]
-    return "\n".join(["Which folders are the classes? Say so with a pattern:", *choices])
+def _are_origins(names: list[str], level: int) -> bool:
+    """site0/dog and dog/site0 have the same shape, so only the names can tell them apart."""
+    if all(WORDS["origin"] & set(words(name)) or DATE.match(name) for name in names):
+        return True
+    stems = {re.sub(r"\d+", "", name).casefold() for name in names}
+    return level > 0 and len(stems) == 1 and not {"class", "label"} & set(words(*stems))

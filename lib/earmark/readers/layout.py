@@ -22,6 +22,7 @@ from earmark.readers.problems import Problems, listed
 from earmark.readers.spans import Span
 from earmark.readers.tables import Table, encoding_of
 
+MERGED_FACTS = ("split", "label", "secondary", "verified", "fold", "group", "usage", "annotated")
 SEVERAL_LABELS = "Several labels for one clip go in one cell of a column named labels: dog,rain"
 
 
@@ -231,7 +232,7 @@ def merged(rows: list[Listing], problems: Problems) -> list[Listing]:
         if (kept := first.setdefault(row.path, row)) is row:
             continue
         kept.extras = row.extras | kept.extras
-        for fact in ("split", "label", "verified", "fold", "group", "usage", "annotated"):
+        for fact in MERGED_FACTS:
             ours, theirs = getattr(kept, fact), getattr(row, fact)
             if ours in (None, ""):
                 setattr(kept, fact, ours if theirs is None else theirs)

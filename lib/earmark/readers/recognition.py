@@ -58,7 +58,7 @@ def _layout(place: Path, folder: Folder, only: str) -> Layout:
         return event_layout(place, folder, files, tables)
     layout = clip_layout(place, folder, tables, only)
     layout.classes += soundscapes.declared_classes(folder, sample) if is_contest else []
-    if is_contest or any("secondary" in table.at and not table.is_test for table in tables):
+    if is_contest or any("secondary" in t.at and place in (t.path, folder.root) for t in tables):
         add_secondary_labels(layout)
     if is_contest:
         soundscapes.add_soundscapes(layout, files, roles, sample)

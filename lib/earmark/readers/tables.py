@@ -178,15 +178,7 @@ def with_label_column(table: Table, columns: list[int]) -> Table:
     return replace(table, header=[*header, "labels" if several else "label"], rows=rows)
 
 
-def write_table(
-    path: Path,
-    header: Sequence[str],
-    rows: Iterable[Sequence[object]],
-    *,
-    for_spreadsheets: bool = False,
-) -> None:
-    """Write a CSV. Excel shows accents correctly only after a byte-order mark."""
+def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows([header, *rows])
-    mark = "\ufeff" if for_spreadsheets and not text.getvalue().isascii() else ""
-    write_text(path, mark + text.getvalue())
+    write_text(path, text.getvalue())
