@@ -1,6 +1,5 @@
 """A finished experiment as a model in Python: tags, timelines, events and embeddings."""
 
-import warnings
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -12,13 +11,10 @@ import pandas as pd
 from earmark.errors import EarmarkError
 from earmark.inference import tagging
 from earmark.inference.ensemble import Ensemble
-from earmark.inference.events import Event, find_events
+from earmark.inference.events import THRESHOLD, WINDOW, Event, find_events, timeline
 from earmark.inference.tagging import Audio, Recording, Source
-from earmark.inference.timeline import THRESHOLD, WINDOW, timeline
 from earmark.pipeline.finished import finished_card
 from earmark.system import hardware
-
-_warn = partial(warnings.warn, skip_file_prefixes=(str(Path(__file__).parent),))
 
 
 class Tagger:
@@ -50,12 +46,12 @@ class Tagger:
         Example:
             >>> model.predict(["new.wav", "more_clips/"]).idxmax(axis=1)
         """
-        sources = tagging.named(audio, _warn)
-        batches = tagging.clip_batches(self.ensemble, sources, _warn, sample_rate)
-        rows = tagging.tag(self.ensemble, batches, closed_set=closed_set)
+        recordings = tagging.listed(audio, sample_rate)
+        clips = tagging.whole_clips(self.ensemble, recordings)
+        rows = tagging.tag(self.ensemble, clips, closed_set)
         scores = np.reshape(list(rows.values()), (len(rows), len(self.classes)))
         table = pd.DataFrame(scores, list(rows), self.classes)
-        return table.reindex(pd.Index(list(sources), name="fname"))
+        return table.reindex(pd.Index([recording.name for recording in recordings], name="fname"))
 
     def embed(self, audio: Audio, sample_rate: int | None = None) -> pd.DataFrame:
         """Compute an embedding for each clip, with the first fold of the first member.
@@ -70,10 +66,10 @@ class Tagger:
         Example:
             >>> vectors = model.embed("more_clips/")
         """
-        sources = tagging.named(audio, _warn)
+        recordings = tagging.listed(audio, sample_rate)
         parts = [
             pd.DataFrame(self.ensemble.embeddings(batch), pd.Index(names, name="fname"))
-            for names, batch in tagging.clip_batches(self.ensemble, sources, _warn, sample_rate)
+            for names, batch in tagging.batched(tagging.whole_clips(self.ensemble, recordings))
         ]
         if not parts:
             raise EarmarkError("None of the clips has readable audio.")
@@ -106,16 +102,16 @@ class Tagger:
         Example:
             >>> model.timeline("night.flac", window=1.0)["owl"].plot()
         """
-        sources = tagging.named(audio, _warn)
-        if len(sources) != 1:
+        recordings = tagging.listed(audio, sample_rate)
+        if len(recordings) != 1:
             raise EarmarkError("A timeline is of one recording. Call it once for each.")
         work = partial(timeline, window=window, hop=hop, threshold=threshold, closed_set=closed_set)
-        for _, found in tagging.each(self.ensemble, work, sources, _warn, sample_rate):
+        for _, found in tagging.each(self.ensemble, work, recordings):
             index = pd.MultiIndex.from_tuples(found.spans, names=["start", "end"])
             table = pd.DataFrame(found.scores, index, self.classes)
             table.insert(0, "label", found.labels, allow_duplicates=True)
             return table
-        raise EarmarkError(f"{next(iter(sources))} is unreadable or empty.")
+        raise EarmarkError(f"{recordings[0].name} is unreadable or empty.")
 
     def events(
         self,
@@ -147,13 +143,13 @@ class Tagger:
         def work(share: Ensemble, recording: Recording) -> list[Event]:
             return list(find_events(share, recording, threshold=threshold, window=window, hop=hop))
 
-        sources = tagging.named(audio, _warn)
-        results = tagging.each(self.ensemble, work, sources, _warn, sample_rate)
+        recordings = tagging.listed(audio, sample_rate)
+        results = tagging.each(self.ensemble, work, recordings)
         found = {recording.name: events for recording, events in results}
         rows = [(name, *event) for name, events in found.items() for event in events]
         types = {"fname": str, "start": float, "end": float, "label": str, "score": float}
         table = pd.DataFrame(rows, columns=list(types)).astype(types)
-        table.attrs["unreadable"] = [name for name in sources if name not in found]
+        table.attrs["unreadable"] = [r.name for r in recordings if r.name not in found]
         return table
 
     def close(self) -> None:

@@ -14,7 +14,7 @@ from tone_model import record, tone_model
 import earmark as library
 from earmark.commands.predict import predict
 from earmark.errors import EarmarkError
-from earmark.inference import journal
+from earmark.inference.search import opened
 
 EVENTS = [("=a.wav", 2, 4, "low"), ("=a.wav", 6, 10, "high"), ("site/c.wav", 0, 2, "mid")]
 KILLED = """import os, sys
@@ -193,5 +193,5 @@ def test_a_search_by_release_0_2_is_left_alone(tmp_path, search):
 
 
 def test_two_searches_do_not_share_an_output(tmp_path, search):
-    with journal.opened(tmp_path / "found.csv"), pytest.raises(EarmarkError, match="Another"):
+    with opened(tmp_path / "found.csv", "csv", []), pytest.raises(EarmarkError, match="Another"):
         search(tmp_path / "found.csv")

@@ -9,7 +9,7 @@ from pathlib import Path
 import av
 import numpy as np
 
-from earmark.inference import submitting
+from earmark.inference import submitting, tagging
 from earmark.inference.cards import Card
 from earmark.inference.ensemble import Ensemble
 from earmark.inference.progress import warn
@@ -60,7 +60,7 @@ def _timed(ensemble: Ensemble, seconds: int) -> float:
         for path in files.values():
             _write_noise(path, seconds)
         began = time.perf_counter()
-        list(submitting.submission(ensemble, sample, files, print))
+        list(submitting.submission(ensemble, sample, tagging.listed(list(files.values()))))
         return time.perf_counter() - began
 
 

@@ -2,27 +2,19 @@
 
 import argparse
 
-from earmark.errors import EarmarkError
 from earmark.inference import arguments
 
 
 def predict(words: list[str]) -> None:
     given = _parse(words)  # before the imports, so that --help is instant
     from earmark.inference import command
-    from earmark.inference.ensemble import Ensemble
     from earmark.pipeline.finished import finished_card, next_round
     from earmark.system import hardware, written
 
-    if plot := given.plot:
-        if len(given.audio) > 1 or given.audio[0].is_dir():
-            raise EarmarkError("--plot takes one recording at a time.")
-        if plot.suffix.lower() not in (".png", ".svg", ".pdf"):
-            raise EarmarkError("--plot takes a file that ends in .png, .svg or .pdf.")
     hardware.reuse_buffers()
-    card, threads = finished_card(given.out, given.member), given.threads or hardware.threads()
-    ensemble = Ensemble(card, threads=threads, trust_code=given.trust_code)
-    timelines = command.run(ensemble, given, next_round(given.out) if given.review else None)
-    if plot:
+    card = finished_card(given.out, given.member)
+    timelines = command.run(card, given, next_round(given.out) if given.review else None)
+    if plot := given.plot:
         from earmark.plots import page
         from earmark.plots.over_time import timeline_figure
 

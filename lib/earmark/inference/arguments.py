@@ -6,6 +6,7 @@ from pathlib import Path
 
 FORMATS = ("csv", "raven", "audacity", "dcase")
 MOST_REVIEWED = 200
+ENDINGS = {"review": (".html", ".htm"), "plot": (".png", ".svg", ".pdf")}
 
 
 def _probability(text: str) -> float:
@@ -66,5 +67,8 @@ def parse(parser: argparse.ArgumentParser, words: list[str] | None = None) -> ar
             parser.error(f"--{name} needs {options(needs[name])}")
         if clash := clashes.get(name, set()) & used:
             parser.error(f"--{name} doesn't go with {options(clash)}")
+    for name, endings in ENDINGS.items():
+        if name in used and vars(given)[name].suffix.lower() not in endings:
+            parser.error(f"--{name} takes a file that ends in {' or '.join(endings)}")
     given.timeline = bool(over_time & used)
     return given

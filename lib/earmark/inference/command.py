@@ -4,6 +4,7 @@ import argparse
 import os
 import signal
 import sys
+import warnings
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,21 +12,24 @@ from typing import Any
 import numpy as np
 
 from earmark.errors import EarmarkError, escape_output, format_list, printable
-from earmark.inference import arguments, journal, outputs, review, search, submitting, tagging
+from earmark.inference import arguments, outputs, review, search, submitting, tagging
 from earmark.inference.cards import Card
 from earmark.inference.ensemble import Ensemble
+from earmark.inference.events import Timeline, timeline
 from earmark.inference.ood import MOST_KEPT
 from earmark.inference.progress import warn
-from earmark.inference.timeline import Timeline, timeline
 from earmark.system import hardware, written
 
-FORMAT_BY_ENDING = {"selections.txt": "raven", ".tsv": "dcase"}
-Files = dict[str, Path]
+Files = list[tagging.Recording]
+
+
+def _settings(given: argparse.Namespace) -> dict[str, Any]:
+    return {k: v for k in ("window", "hop", "threshold") if (v := vars(given)[k]) is not None}
 
 
 def whole_clips(ensemble: Ensemble, files: Files, given: argparse.Namespace) -> None:
-    batches = tagging.clip_batches(ensemble, files, warn, progress=True)
-    if not (scored := tagging.tag(ensemble, batches, closed_set=given.closed_set)):
+    scored = tagging.tag(ensemble, tagging.whole_clips(ensemble, files), given.closed_set)
+    if not scored:
         raise EarmarkError("No clip could be scored.")
     width = max(map(len, scored))
     for name, row in scored.items():
@@ -35,19 +39,17 @@ def whole_clips(ensemble: Ensemble, files: Files, given: argparse.Namespace) -> 
             guesses = "(no label: silent, or unlike the training clips)"
         print(printable(f"{name:<{width}}  {guesses}"))
     if given.csv:
-        rows = [[name, *scored.get(name, [""] * len(ensemble.classes))] for name in files]
+        rows = [[file.name, *scored.get(file.name, [""] * len(ensemble.classes))] for file in files]
         outputs.save(given.csv, [outputs.spreadsheet([["fname", *ensemble.classes], *rows])], "csv")
 
 
-def over_time(
-    ensemble: Ensemble, files: Files, given: argparse.Namespace, settings: dict[str, Any]
-) -> dict[str, Timeline]:
-    if len(files) > 1 and given.audacity:
-        raise EarmarkError("--audacity takes one recording at a time.")
-    work, timelines = partial(timeline, closed_set=given.closed_set, **settings), {}
-    for recording, own in tagging.each(ensemble, work, files, warn):
+def over_time(ensemble: Ensemble, files: Files, given: argparse.Namespace) -> dict[str, Timeline]:
+    if len(files) > 1 and (given.audacity or vars(given).get("plot")):
+        raise EarmarkError("--audacity and --plot take one recording at a time.")
+    work, timelines = partial(timeline, closed_set=given.closed_set, **_settings(given)), {}
+    for recording, own in tagging.each(ensemble, work, files):
         timelines[recording.name] = own
-        lines = [f"{start:9.1f} to {end:9.1f} s  {label}" for start, end, label in own.events()]
+        lines = [f"{start:9.1f} to {end:9.1f} s  {label}" for start, end, label, _ in own.events]
         print(printable("\n".join([recording.name, *(lines or ["  no window has a label"])])))
     if not timelines:
         raise EarmarkError("No recording could be scored.")
@@ -58,13 +60,13 @@ def over_time(
             rows += [[name, *span, label, *scores] for span, label, scores in windows]
         outputs.save(given.csv, [outputs.spreadsheet(rows)], "csv")
     if given.audacity:
-        outputs.save(given.audacity, [outputs.audacity_track(own.events())], "audacity")
+        outputs.save(given.audacity, [outputs.audacity_track(own.events)], "audacity")
     return timelines
 
 
 def submit(ensemble: Ensemble, files: Files, given: argparse.Namespace) -> None:
     sample = submitting.Sample.read(given.like)
-    rows = list(submitting.submission(ensemble, sample, files, warn))
+    rows = list(submitting.submission(ensemble, sample, files))
     outputs.save(given.csv, [outputs.csv_text(rows, sample.delimiter)], "csv")
     print(printable(f"Wrote {len(rows) - 1:,} rows to {given.csv}."))
 
@@ -76,26 +78,14 @@ def _stop_at_once(*_: object) -> None:
 
 
 def find(
-    ensemble: Ensemble,
-    files: Files,
-    given: argparse.Namespace,
-    settings: dict[str, Any],
-    next_round: review.NextRound | None,
+    ensemble: Ensemble, files: Files, given: argparse.Namespace, next_round: review.NextRound | None
 ) -> None:
-    if ensemble.card.detector and settings.keys() & {"window", "hop"}:
+    if ensemble.card.detector and (given.window or given.hop):
         raise EarmarkError("A detector finds its own times. Leave out --window and --hop.")
-    if given.review and (
-        given.review.suffix.lower() not in (".html", ".htm") or given.review == given.events
-    ):
-        raise EarmarkError("--review takes a file of its own that ends in .html.")
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, _stop_at_once)
-    name = given.events.name.lower()
-    by_name = (form for ending, form in FORMAT_BY_ENDING.items() if name.endswith(ending))
-    form = given.format or next(by_name, "csv")
-    paths = search.output_paths(given.events, form, files)
-    with journal.opened(given.events) as found:
-        if failed := search.search(ensemble, files, settings, found, form, paths, warn):
+    with search.opened(given.events, given.format, files) as found:
+        if failed := found.run(ensemble, _settings(given)):
             warn("\n  ".join([f"Skipped, as unreadable ({len(failed):,}):", *failed]))
         counts = found.counts()
         total = f"{sum(counts.values()):,} events in {len(files) - len(failed):,} recordings"
@@ -109,23 +99,25 @@ def find(
 
 
 def run(
-    ensemble: Ensemble, given: argparse.Namespace, next_round: review.NextRound | None = None
+    card: Card, given: argparse.Namespace, next_round: review.NextRound | None = None
 ) -> dict[str, Timeline]:
     """Do what the options ask. Returns the timelines, if it made any."""
     for option in ("csv", "audacity", "review", "plot"):  # an output's kind is its option
         if path := vars(given).get(option):
             written.require_replaceable(path, kind=option)
-    found = tagging.named(given.audio, warn, may_be_empty=bool(given.like))
-    files = {name: path for name, path in found.items() if isinstance(path, Path)}
-    settings = {k: v for k in ("window", "hop", "threshold") if (v := vars(given)[k]) is not None}
-    if given.timeline:
-        return over_time(ensemble, files, given, settings)
-    if given.events:
-        find(ensemble, files, given, settings, next_round)
-    elif given.like:
-        submit(ensemble, files, given)
-    else:
-        whole_clips(ensemble, files, given)
+    threads = given.threads or hardware.threads()
+    ensemble = Ensemble(card, threads=threads, trust_code=given.trust_code)
+    with warnings.catch_warnings(action="always", category=tagging.AudioWarning):
+        warnings.showwarning = lambda message, *_, **__: warn(str(message))
+        files = tagging.listed(given.audio, may_be_empty=bool(given.like))
+        if given.timeline:
+            return over_time(ensemble, files, given)
+        if given.events:
+            find(ensemble, files, given, next_round)
+        elif given.like:
+            submit(ensemble, files, given)
+        else:
+            whole_clips(ensemble, files, given)
     return {}
 
 
@@ -136,7 +128,6 @@ def main(folder: Path) -> None:
     escape_output()
     given = arguments.parse(parser)
     try:
-        threads = given.threads or hardware.threads()
-        run(Ensemble(Card.read(folder), threads=threads, trust_code=given.trust_code), given)
+        run(Card.read(folder), given)
     except (EarmarkError, OSError) as error:
         sys.exit(printable(f"Error: {error}"))

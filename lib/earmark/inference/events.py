@@ -4,15 +4,26 @@ Each stage takes blocks and gives blocks, so only a few minutes of audio are in 
 decode, resample, cut, score, and merge runs of frames into events.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-from earmark.inference import timeline
+import numpy as np
+
+from earmark.errors import EarmarkError
+from earmark.inference import text
+from earmark.inference.cards import Detector
 from earmark.inference.detection import detections
-from earmark.inference.ensemble import Ensemble
+from earmark.inference.ensemble import Clip, Ensemble
 from earmark.inference.frames import SHORTEST_SHARE, frame_logits
 from earmark.inference.logits import probabilities
-from earmark.inference.tagging import Recording
+from earmark.inference.tagging import Recording, batched
+from earmark.inference.windows import cut_stream, in_threads
+
+SILENT_DBFS = -70
+THRESHOLD, WINDOW = 0.5, 2.0  # the defaults
+Span = tuple[float, float]
+# Windows' spans in seconds, their (windows, classes) scores, and which of those are detections.
+Scored = tuple[list[Span], np.ndarray, np.ndarray]
 
 
 class Event(NamedTuple):
@@ -24,12 +35,21 @@ class Event(NamedTuple):
     score: float
 
 
+class Timeline(NamedTuple):
+    """Each window's start and end in seconds, its label or "" and its scores; and the events."""
+
+    spans: list[Span]
+    labels: list[str]
+    scores: np.ndarray
+    events: list[Event]
+
+
 def find_events(
     ensemble: Ensemble,
     recording: Recording,
     *,
     threshold: float | None = None,
-    window: float = timeline.WINDOW,
+    window: float = WINDOW,
     hop: float | None = None,
 ) -> Iterator[Event]:
     """The recording's events, in order of their starts.
@@ -37,19 +57,78 @@ def find_events(
     A detector has a fitted threshold for each class, unless one is given. A model of clips scores
     a `window` every `hop` seconds, and declines silent and out-of-distribution ones.
     """
-    classes, shortest = ensemble.classes, 0.0
-    if detector := ensemble.card.detector:
-        if threshold is not None:
-            detector = detector.with_threshold(threshold)
-        parts = recording.parts(ensemble.rates, ensemble.level)
-        blocks = frame_logits(ensemble, parts, detector.step)
-        arrays = detections((probabilities(block, multilabel=True) for block in blocks), detector)
-    else:
-        hop, shortest = hop or window, SHORTEST_SHARE * min(window, timeline.WINDOW)
-        threshold = timeline.THRESHOLD if threshold is None else threshold
-        batches = timeline.scored_windows(ensemble, recording, window, hop, threshold)
-        arrays = timeline.window_detections(batches, recording, len(classes), window, hop)
-    for found in arrays:
-        if recording.seconds >= shortest:
-            for at, start, end, score in found.tolist():
-                yield Event(start, min(end, round(recording.seconds, 4)), classes[int(at)], score)
+    if (detector := ensemble.card.detector) is None:
+        hop, threshold = hop or window, THRESHOLD if threshold is None else threshold
+        batches = _scored_windows(ensemble, recording, window, hop, threshold, closed_set=False)
+        yield from _window_events(batches, recording, ensemble.classes, window, hop)
+        return
+    if threshold is not None:
+        detector = detector.with_threshold(threshold)
+    blocks = frame_logits(ensemble, recording.parts(ensemble.rates, ensemble.level), detector.step)
+    for found in detections((probabilities(block, multilabel=True) for block in blocks), detector):
+        for at, start, end, score in found.tolist():
+            end = min(end, round(recording.seconds, 4))
+            yield Event(start, end, ensemble.classes[int(at)], score)
+
+
+def timeline(
+    ensemble: Ensemble,
+    recording: Recording,
+    *,
+    window: float = WINDOW,
+    hop: float | None = None,
+    threshold: float = THRESHOLD,
+    closed_set: bool = False,
+) -> Timeline:
+    """A whole recording's windows. A label lists the classes that reach `threshold`."""
+    hop, classes = hop or window, np.array(ensemble.classes, object)
+    batches = list(_scored_windows(ensemble, recording, window, hop, threshold, closed_set))
+    spans, scores, detected = (np.concatenate(part) for part in zip(*batches, strict=True))
+    join = text.join if ensemble.card.multilabel else "".join
+    labels = [join(classes[row]) for row in detected]
+    events = list(_window_events(batches, recording, ensemble.classes, window, hop))
+    return Timeline(list(map(tuple, spans.tolist())), labels, scores, events)
+
+
+def _scored_windows(
+    ensemble: Ensemble,
+    recording: Recording,
+    window: float,
+    hop: float,
+    threshold: float,
+    closed_set: bool,
+) -> Iterator[Scored]:
+    """Score each window as a clip of its own. A silent window has no detections."""
+    if not (0.01 <= hop <= window <= 600):
+        raise EarmarkError("A timeline needs 0.01 <= hop <= window <= 600, in seconds.")
+
+    def score(batch: tuple[list[Span], list[Clip]]) -> Scored:
+        spans, clips = batch
+        scores = ensemble.scores(clips, closed_set=closed_set)
+        detected = (scores >= threshold) & [[clip.decibels >= SILENT_DBFS] for clip in clips]
+        if not ensemble.card.multilabel:
+            detected &= np.arange(scores.shape[1]) == scores.argmax(axis=1)[:, None]
+        return spans, scores, detected
+
+    parts = recording.parts(ensemble.rates, ensemble.level)
+    clips = (
+        ((round(piece.start, 3), round(piece.end, 3)), Clip.of(piece.samples, ensemble.level))
+        for piece in cut_stream(parts, window, hop, full_last=True)
+    )
+    threads = min(ensemble.threads, 2)  # so that decoding goes on meanwhile
+    return in_threads(score, batched(clips), threads)
+
+
+def _window_events(
+    batches: Iterable[Scored], recording: Recording, classes: list[str], window: float, hop: float
+) -> Iterator[Event]:
+    """Windows of one class that touch or overlap are one event, with the best of their scores."""
+    gap = int(window / hop + 1e-9) - 1  # windows with so many between them still touch
+    by_number = Detector(step=1, thresholds=[0] * len(classes), level=0, gap=gap, margin=0)
+    blocks = (np.where(detected, scores, -1) for _, scores, detected in batches)
+    for found in detections(blocks, by_number, peak=True):
+        for at, first, stop, score in found.tolist():
+            start = min(first * hop, max(recording.seconds - window, 0))  # the last is moved back
+            end = min((stop - 1) * hop + window, recording.seconds)
+            if end - start >= SHORTEST_SHARE * min(window, WINDOW):
+                yield Event(round(start, 3), round(end, 3), classes[int(at)], score)

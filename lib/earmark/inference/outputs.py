@@ -10,7 +10,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
-from earmark.inference.journal import Found
+from earmark.inference.events import Event
+from earmark.inference.tagging import Recording
 from earmark.inference.text import escape_formula, tidy
 from earmark.system import written
 
@@ -21,9 +22,10 @@ RAVEN_COLUMNS = [
     *("High Freq (Hz)", "Begin File", "Begin Path", "File Offset (s)", "Annotation", "Score"),
 ]
 SPACED = str.maketrans("\t\r\n", "   ")
+Findings = Iterable[tuple[Recording, list[Event]]]
 
 
-def csv_text(rows: Iterable[Sequence[str]], delimiter: str = ",") -> str:
+def csv_text(rows: Iterable[Iterable[str]], delimiter: str = ",") -> str:
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows(rows)
     return text.getvalue()
@@ -31,14 +33,19 @@ def csv_text(rows: Iterable[Sequence[str]], delimiter: str = ",") -> str:
 
 def spreadsheet(rows: Iterable[Sequence[str | float]]) -> str:
     """A CSV for people to open."""
-    return csv_text(
-        [escape_formula(x) if isinstance(x, str) else f"{x:.7g}" for x in r] for r in rows
+    return csv_text(map(_cell, row) for row in rows)
+
+
+def _cell(value: str | float) -> str:
+    return escape_formula(value) if isinstance(value, str) else f"{value:.7g}"
+
+
+def audacity_track(events: Iterable[Event], form: str = "{label}") -> str:
+    """A label track, for File > Import > Labels. The labels' `form` may also show the score."""
+    return "".join(
+        f"{start:.3f}\t{end:.3f}\t{form.format(label=tidy(label), score=score)}\n"
+        for start, end, label, score in events
     )
-
-
-def audacity_track(events: Iterable[tuple[float, float, str]]) -> str:
-    """A label track, for File > Import > Labels."""
-    return "".join(f"{start:.3f}\t{end:.3f}\t{tidy(label)}\n" for start, end, label in events)
 
 
 def track_paths(output: Path, names: Collection[str]) -> dict[str, Path]:
@@ -58,34 +65,35 @@ def track_paths(output: Path, names: Collection[str]) -> dict[str, Path]:
     }
 
 
-def csv_table(findings: Iterable[Found]) -> Iterator[str]:
+def csv_table(findings: Findings) -> Iterator[str]:
     yield spreadsheet([COLUMNS])
-    for found in findings:
+    for recording, events in findings:
         yield spreadsheet(
-            [found.name, f"{start:.3f}", f"{end:.3f}", label, f"{score:.4f}"]
-            for start, end, label, score in found.events
+            [recording.name, f"{start:.3f}", f"{end:.3f}", label, f"{score:.4f}"]
+            for start, end, label, score in events
         )
 
 
-def dcase_table(findings: Iterable[Found]) -> Iterator[str]:
+def dcase_table(findings: Findings) -> Iterator[str]:
     yield csv_text([DCASE_COLUMNS], "\t")
-    for found in findings:
-        rows = [[found.name, f"{a:.3f}", f"{b:.3f}", label] for a, b, label, _ in found.events]
-        yield csv_text(rows or [[found.name, "", "", ""]], "\t")
+    for recording, events in findings:
+        rows = [[recording.name, f"{a:.3f}", f"{b:.3f}", label] for a, b, label, _ in events]
+        yield csv_text(rows or [[recording.name, "", "", ""]], "\t")
 
 
-def raven_table(findings: Iterable[Found]) -> Iterator[str]:
+def raven_table(findings: Findings) -> Iterator[str]:
     """Begin Time runs on across the files with rows, as Raven joins them. Nothing is quoted."""
     yield "\t".join(RAVEN_COLUMNS) + "\n"
     number, before = 0, 0.0
-    for found in (found for found in findings if found.events):
-        for start, end, label, score in found.events:
+    for recording, events in (finding for finding in findings if finding[1]):
+        highest = (recording.sample_rate or 0) // 2
+        for start, end, label, score in events:
             number += 1
-            box = [f"{before + start:.3f}", f"{before + end:.3f}", 0, found.rate // 2]
-            place = [found.path.name, found.path, f"{start:.3f}"]
+            box = [f"{before + start:.3f}", f"{before + end:.3f}", 0, highest]
+            place = [recording.path.name, recording.path.absolute(), f"{start:.3f}"]
             cells = [number, "Spectrogram 1", 1, *box, *place, label, f"{score:.4f}"]
             yield "\t".join(str(cell).translate(SPACED) for cell in cells) + "\n"
-        before += found.seconds
+        before += recording.seconds
 
 
 EVENT_TABLES = {"csv": csv_table, "dcase": dcase_table, "raven": raven_table}

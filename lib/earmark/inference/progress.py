@@ -25,7 +25,7 @@ def counted(files: Iterable[Item], total: int) -> Iterator[Item]:
     began = shown = time.monotonic()
     for done, file in enumerate(files, 1):
         yield file
-        if (now := time.monotonic()) - shown > (0.2 if is_terminal else 10):
+        if (now := time.monotonic()) - shown > (1 if is_terminal else 10) and done < total:
             shown, left = now, timedelta(seconds=round((now - began) * (total - done) / done))
             line = f"{done:,} of {total:,} files, about {left} to go"
             end = "" if is_terminal else "\n"

@@ -15,8 +15,8 @@ import numpy as np
 
 from earmark.inference.decode import UnreadableAudioError
 from earmark.inference.ensemble import Ensemble
-from earmark.inference.journal import Hit, Journal
 from earmark.inference.names import checksum
+from earmark.inference.search import Hit, Search
 from earmark.inference.tagging import Recording
 from earmark.inference.text import escape_formula
 from earmark.inference.windows import in_threads, padded
@@ -48,14 +48,14 @@ class NextRound(NamedTuple):
         return shlex.join(["earmark", "run", self.recipe, *options])
 
 
-def chosen(journal: Journal, most: int) -> list[Hit]:
+def chosen(search: Search, most: int) -> list[Hit]:
     """Equally many hits of each class, spread evenly from its highest score to its lowest."""
-    counts, shares, left = journal.counts(), {}, most
+    counts, shares, left = search.counts(), {}, most
     for done, label in enumerate(reversed(counts)):  # what rare classes can't use goes to the rest
         shares[label] = min(counts[label], left // (len(counts) - done))
         left -= shares[label]
     hits: list[Hit] = []
-    for label, own in groupby(journal.ranked(), key=lambda hit: hit.event.label):
+    for label, own in groupby(search.ranked(), key=lambda hit: hit.event.label):
         ranks = set(np.linspace(0, counts[label] - 1, shares[label]).round().astype(int).tolist())
         hits += [hit for rank, hit in enumerate(own) if rank in ranks]
     return hits

@@ -2,8 +2,8 @@
 
 import csv
 import io
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -12,12 +12,10 @@ from earmark.errors import EarmarkError, format_list
 from earmark.inference import submission_format, tagging
 from earmark.inference.ensemble import Clip, Ensemble
 from earmark.inference.listing import is_audio
-from earmark.inference.names import NameIndex
+from earmark.inference.names import NameIndex, stem
 from earmark.inference.submission_format import last_ends, row_id
-from earmark.inference.tagging import Recording, Warn
+from earmark.inference.tagging import Recording, Scores, warn
 from earmark.inference.windows import cut_stream
-
-Scores = dict[str, np.ndarray]  # by the name of the row
 
 
 @dataclass(frozen=True)
@@ -44,23 +42,22 @@ class Sample:
         return cls(header, [row[0] for row in rows], cells, mark)
 
 
-def submission(
-    ensemble: Ensemble, sample: Sample, recordings: Mapping[str, Path], warn: Warn
-) -> Iterator[list[str]]:
+def submission(ensemble: Ensemble, sample: Sample, files: list[Recording]) -> Iterator[list[str]]:
     """The header, and then each row. Scores are closed-set, since every row needs an answer."""
     classes, multilabel = ensemble.classes, ensemble.card.multilabel
     shape = submission_format.shape_of(sample.header, sample.cells, classes, multilabel)
     submission_format.asked_classes(shape, sample.header, classes)  # refuses another task's sample
-    files = NameIndex(path.as_posix() for path in recordings.values()).find_all(sample.rows)
     window = submission_format.window_seconds(sample.rows)
-    if not recordings:
+    named = _named(sample.rows, files)
+    is_row_id = sample.header[0].casefold().replace("_", "") == "rowid"
+    if not files:
         warn("There is no test audio, so the submission has the sample's rows, with no findings.")
         rows, scores = sample.rows, Scores()
-    elif window and not files and _has_windows(sample, recordings):
-        rows, scores = _by_window(ensemble, sample.rows, window, recordings, warn)
+    elif window and not named and (is_row_id or _named(last_ends(sample.rows), files)):
+        rows, scores = _by_window(ensemble, sample.rows, window, files)
     else:
-        rows, scores = _by_file(ensemble, sample.rows, files, recordings, warn)
-    if recordings and not scores:
+        rows, scores = _by_file(ensemble, sample.rows, named, files)
+    if files and not scores:
         raise EarmarkError("No recording could be scored.")
     rows, nothing = list(dict.fromkeys(rows)), submission_format.unheard(classes, multilabel)
     table = np.array([scores.get(row, nothing) for row in rows])
@@ -69,51 +66,43 @@ def submission(
     yield from ([name, *row] for name, row in zip(rows, cells, strict=True))
 
 
-def _has_windows(sample: Sample, recordings: Mapping[str, Path]) -> bool:
-    stems = {path.stem for path in recordings.values()}
-    is_named_so = sample.header[0].casefold().replace("_", "") == "rowid"
-    return is_named_so or not stems.isdisjoint(last_ends(sample.rows))
+def _named(names: Iterable[str], files: list[Recording]) -> dict[str, Recording]:
+    """The recording of each name that has one."""
+    by_path = {file.path.as_posix(): file for file in files}
+    return {name: by_path[path] for name, path in NameIndex(by_path).find_all(names).items()}
 
 
-def _report_mismatch(missing: list[str], spare: list[str], warn: Warn) -> None:
-    if missing:
-        warn(f"With no audio file, so no findings ({len(missing):,}): {format_list(missing, 5)}")
-    if spare:
-        warn(f"Left out, as the sample has no row ({len(spare):,}): {format_list(spare, 5)}")
+def _report_mismatch(missing: set[str], spare: set[str]) -> None:
+    for names, fate in ((missing, "No audio, so no findings"), (spare, "Left out, with no row")):
+        if names:
+            warn(f"{fate} ({len(names):,}): {format_list(sorted(names), 5)}")
 
 
 def _by_file(
-    ensemble: Ensemble,
-    rows: list[str],
-    files: dict[str, str],
-    recordings: Mapping[str, Path],
-    warn: Warn,
+    ensemble: Ensemble, rows: list[str], named: dict[str, Recording], files: list[Recording]
 ) -> tuple[list[str], Scores]:
-    """The sample's rows and their scores. `files` has the path of each row that names one."""
-    if not files:
+    """The sample's rows and their scores. `named` has the file of each row that names one."""
+    if not named:
         warn("The sample submission names none of these files, so each of them gets a row.")
         has_extension = not rows or is_audio(rows[0])
-        for name, path in recordings.items():
-            files[name if has_extension else name.removesuffix(path.suffix)] = path.as_posix()
-        rows = list(files)
-    used = {path: Path(path) for path in files.values()}
-    spare = [name for name, path in recordings.items() if path.as_posix() not in used]
-    _report_mismatch([row for row in rows if row not in files], spare, warn)
-    batches = tagging.clip_batches(ensemble, used, warn, progress=True)
-    scores = tagging.tag(ensemble, batches, closed_set=True)
-    return rows, {row: scores[path] for row, path in files.items() if path in scores}
+        named = {file.name if has_extension else stem(file.name): file for file in files}
+        rows = list(named)
+    used = {file.name: file for file in named.values()}
+    _report_mismatch(set(rows) - set(named), {file.name for file in files} - set(used))
+    scores = tagging.tag(ensemble, tagging.whole_clips(ensemble, [*used.values()]), closed_set=True)
+    return rows, {row: scores[file.name] for row, file in named.items() if file.name in scores}
 
 
 def _by_window(
-    ensemble: Ensemble, sample: list[str], window: int, recordings: Mapping[str, Path], warn: Warn
+    ensemble: Ensemble, sample: list[str], window: int, files: list[Recording]
 ) -> tuple[list[str], Scores]:
     """A row for each window of each recording, or the sample's rows, and their scores."""
-    index, asked = NameIndex(path.as_posix() for path in recordings.values()), last_ends(sample)
-    spellings = {path: stem for stem, path in index.find_all(asked).items()}
-    paths: dict[str, Path] = {}
-    for path in recordings.values():
-        if (first := paths.setdefault(spellings.get(path.as_posix(), path.stem), path)) != path:
-            raise EarmarkError(f"{first} and {path} would have the same rows in the submission.")
+    asked, by_stem = last_ends(sample), dict[str, Recording]()
+    spellings = {file.name: name for name, file in _named(asked, files).items()}
+    for file in files:
+        if (name := spellings.get(file.name, file.path.stem)) in by_stem:
+            raise EarmarkError(f"{by_stem[name].path} and {file.path} would have the same rows.")
+        by_stem[name] = replace(file, name=name)
 
     def work(share: Ensemble, recording: Recording) -> Scores:
         pieces = cut_stream(recording.parts(share.rates, share.level), window, window)
@@ -122,15 +111,14 @@ def _by_window(
             for piece in pieces
             if piece.end - piece.start >= window / 2 or piece.start < asked.get(recording.name, 1)
         )
-        return tagging.tag(share, tagging.batched(clips), closed_set=True)
+        return tagging.tag(share, clips, closed_set=True)
 
-    seconds, scores = dict.fromkeys(paths, 0.0), Scores()
-    for recording, own in tagging.each(ensemble, work, paths, warn, progress=True):
+    seconds, scores = dict.fromkeys(by_stem, 0.0), Scores()
+    for recording, own in tagging.each(ensemble, work, list(by_stem.values())):
         seconds[recording.name] = recording.seconds
         scores |= own
     rows = [row_id(*end) for end in submission_format.window_ends(seconds, window, sample)]
     if len(asked) > 1 and spellings:
         rows = [*sample, *rows]
-        spare = paths.keys() - last_ends(rows).keys()
-        _report_mismatch(sorted(asked.keys() - paths.keys()), sorted(spare), warn)
+        _report_mismatch(set(asked) - set(by_stem), set(by_stem) - set(last_ends(rows)))
     return rows, scores

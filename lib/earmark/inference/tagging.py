@@ -1,7 +1,8 @@
 """Reading what users give (files, folders and arrays), and scoring it as whole clips."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -18,9 +19,17 @@ from earmark.inference.windows import in_threads
 SECONDS_AT_ONCE = 240
 Source = str | PathLike[str] | np.ndarray
 Audio = Source | Sequence[Source]
-Warn = Callable[[str], None]
+Scores = dict[str, np.ndarray]
 Key = TypeVar("Key")
 Result = TypeVar("Result")
+
+
+class AudioWarning(UserWarning):
+    """A recording or a row was skipped, or is damaged. The command prints these as plain text."""
+
+
+def warn(text: str) -> None:
+    warnings.warn(text, AudioWarning, stacklevel=2)
 
 
 @dataclass
@@ -52,14 +61,19 @@ class Recording:
             raise decode.UnreadableAudioError("it is empty")
 
     @property
-    def warning(self) -> str:
-        if not self.damage:
-            return ""
-        return f"{self.name} is damaged: {'; '.join(sorted(self.damage))}. The rest is scored."
+    def path(self) -> Path:
+        assert isinstance(self.source, Path)
+        return self.source
+
+    def report_damage(self) -> None:
+        if self.damage:
+            warn(f"{self.name} is damaged: {'; '.join(sorted(self.damage))}. The rest is scored.")
 
 
-def named(audio: Audio, warn: Warn, *, may_be_empty: bool = False) -> dict[str, Path | np.ndarray]:
-    """Each clip under its name: a file's own, its path within a folder, or an array's position."""
+def listed(
+    audio: Audio, sample_rate: int | None = None, *, may_be_empty: bool = False
+) -> list[Recording]:
+    """The recordings, each named by its file, its path within a folder, or its place in a list."""
     found: list[tuple[str, Path | np.ndarray]] = []
     given = [audio] if isinstance(audio, str | PathLike | np.ndarray) else audio
     for index, clip in enumerate(given):
@@ -78,61 +92,48 @@ def named(audio: Audio, warn: Warn, *, may_be_empty: bool = False) -> dict[str, 
             raise EarmarkError(f"There is no file or folder {path}.")
     if len(dict(found)) < len(found):  # files of one name go by their whole paths
         found = [(str(clip) if isinstance(clip, Path) else name, clip) for name, clip in found]
-    return dict(found)
+    return [Recording(source, sample_rate, name) for name, source in dict(found).items()]
 
 
 def each(
     ensemble: Ensemble,
     work: Callable[[Ensemble, Recording], Result],
-    sources: Mapping[str, Path | np.ndarray],
-    warn: Warn,
-    sample_rate: int | None = None,
-    *,
-    progress: bool = False,
+    recordings: Sequence[Recording],
     most_at_once: int = 1024,
 ) -> Iterator[tuple[Recording, Result]]:
     """Each readable recording, in order, with the result of `work` on it.
 
     Several recordings share the cores. Unreadable and damaged ones get a warning.
     """
-    at_once = max(min(ensemble.threads, len(sources), most_at_once), 1)
+    at_once = max(min(ensemble.threads, len(recordings), most_at_once), 1)
     share = copy.copy(ensemble)
     share.threads = -(-ensemble.threads // at_once)
 
-    def attempt(name: str) -> tuple[Recording, Result | None, str]:
-        recording = Recording(sources[name], sample_rate, name)
+    def attempt(recording: Recording) -> Result | EarmarkError:
         try:
-            return recording, work(share, recording), recording.warning
+            return work(share, recording)
         except decode.UnreadableAudioError as error:
-            problem = f"unreadable ({error})"
+            return EarmarkError(f"unreadable ({error})")
         except decode.ClipTooLongError:
-            problem = f"over {decode.MAX_CLIP_HOURS} hours long, which needs --timeline or --events"
-        return recording, None, f"{name} is {problem}, so it has no scores."
+            return EarmarkError(f"over {decode.MAX_CLIP_HOURS} hours long (use --events)")
 
-    attempts = in_threads(attempt, sources, at_once)
-    for recording, result, warning in counted(attempts, len(sources)) if progress else attempts:
-        if warning:
-            warn(warning)
-        if result is not None:
+    results = counted(in_threads(attempt, recordings, at_once), len(recordings))
+    for recording, result in zip(recordings, results, strict=True):
+        if isinstance(result, EarmarkError):
+            warn(f"{recording.name} is {result}, so it has no scores.")
+        else:
+            recording.report_damage()
             yield recording, result
 
 
-def clip_batches(
-    ensemble: Ensemble,
-    sources: Mapping[str, Path | np.ndarray],
-    warn: Warn,
-    sample_rate: int | None = None,
-    *,
-    progress: bool = False,
-) -> Iterator[tuple[list[str], list[Clip]]]:
-    """The readable recordings as whole clips, with their names, a few minutes at a time."""
+def whole_clips(ensemble: Ensemble, recordings: Sequence[Recording]) -> Iterator[tuple[str, Clip]]:
+    """Each readable recording's name, and all of it as one clip."""
 
     def whole(_: Ensemble, recording: Recording) -> Clip:
         parts = recording.parts(ensemble.rates, ensemble.level, bounded=True)
         return Clip.of(waves.joined(parts), ensemble.level)
 
-    clips = each(ensemble, whole, sources, warn, sample_rate, progress=progress, most_at_once=4)
-    return batched((recording.name, clip) for recording, clip in clips)
+    return ((recording.name, clip) for recording, clip in each(ensemble, whole, recordings, 4))
 
 
 def batched(clips: Iterable[tuple[Key, Clip]]) -> Iterator[tuple[list[Key], list[Clip]]]:
@@ -149,11 +150,9 @@ def batched(clips: Iterable[tuple[Key, Clip]]) -> Iterator[tuple[list[Key], list
         yield keys, batch
 
 
-def tag(
-    ensemble: Ensemble, batches: Iterable[tuple[list[Key], list[Clip]]], *, closed_set: bool
-) -> dict[Key, np.ndarray]:
-    """Each clip's probabilities, under its key."""
-    rows: dict[Key, np.ndarray] = {}
-    for keys, batch in batches:
-        rows |= zip(keys, ensemble.scores(batch, closed_set=closed_set), strict=True)
+def tag(ensemble: Ensemble, clips: Iterable[tuple[str, Clip]], closed_set: bool) -> Scores:
+    """Each clip's probabilities, under its name."""
+    rows: Scores = {}
+    for names, batch in batched(clips):
+        rows |= zip(names, ensemble.scores(batch, closed_set=closed_set), strict=True)
     return rows

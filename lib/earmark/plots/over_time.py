@@ -3,7 +3,7 @@
 import numpy as np
 from matplotlib.figure import Figure
 
-from earmark.inference.timeline import Timeline
+from earmark.inference.events import Timeline
 from earmark.plots import page
 
 MOST_CLASSES = 8
@@ -14,7 +14,7 @@ def timeline_figure(timeline: Timeline, classes: list[str], name: str) -> Figure
     spans, top = np.array(timeline.spans), np.argsort(-timeline.scores.max(axis=0))[:MOST_CLASSES]
     drawn = page.figure(9, 2.8)
     axes = drawn.subplots(subplot_kw={"facecolor": "0.88", "ylim": (-0.03, 1.03)})
-    labelled = [(start, end - start) for start, end, _ in timeline.events()]
+    labelled = [(start, end - start) for start, end, *_ in timeline.events]
     axes.broken_barh(labelled, (-0.03, 1.06), color="white", linewidth=0)
     lines = axes.plot(
         spans.mean(axis=1), timeline.scores[:, top], ".-" if len(spans) < 100 else "-"
