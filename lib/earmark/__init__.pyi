@@ -12,9 +12,9 @@ from .inference.windows import Windows as Windows
 from .parameters import Fraction as Fraction
 from .plots.charts import heatmap as heatmap
 from .plots.charts import plot_intervals as plot_intervals
-from .plots.detections import plot_events as plot_events
 from .plots.page import show as show
 from .plots.sounds import play as play
+from .plots.sounds import plot_events as plot_events
 from .plots.training import plot_history as plot_history
 from .pseudo_labelling import open_teachers as open_teachers
 from .tagger import load as load

@@ -11,6 +11,7 @@ import earmark as em
 from earmark.evaluation import audit, predictions
 from earmark.evaluation.targets import target_of
 from earmark.inference.logits import probabilities
+from earmark.system.files import file_digest, write_json
 
 
 @pytest.fixture(scope="module")
@@ -159,3 +160,11 @@ def test_an_empty_file_of_the_users_is_not_taken_for_a_list(tmp_path):
     table = pd.DataFrame([["鳥.wav", "a", "b", 0.5]], columns=audit.COLUMNS)
     path = audit.write_suspects(tmp_path, table)
     assert (path.name, rows_of(path)[0]["fname"]) == ("suspects-2.csv", "鳥.wav")
+
+
+def test_an_unedited_list_of_format_2_is_replaced(tmp_path):
+    path = tmp_path / "suspects.csv"
+    path.write_text("fname,label,suggested,score\n")
+    write_json(tmp_path / audit.RECORD, {path.name: file_digest(path)})
+    table = pd.DataFrame([["0.wav", "a", "b", 0.5]], columns=audit.COLUMNS)
+    assert audit.write_suspects(tmp_path, table) == path

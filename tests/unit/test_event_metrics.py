@@ -7,8 +7,7 @@ from scipy.stats import binomtest, chi2
 
 from earmark.evaluation.event_fitting import Fitter
 from earmark.evaluation.event_grading import grade_events
-from earmark.evaluation.event_matching import outcomes
-from earmark.evaluation.event_metrics import event_scores, matched
+from earmark.evaluation.event_metrics import event_scores, matched, outcomes
 from earmark.evaluation.frame_scores import Track
 
 COLUMNS = ["fname", "start", "end", "label"]

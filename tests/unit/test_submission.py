@@ -8,9 +8,8 @@ from sklearn import metrics as sk
 from earmark.data.dataset import Dataset
 from earmark.errors import EarmarkError
 from earmark.evaluation import predictions
-from earmark.evaluation.competition import chosen_metric
+from earmark.evaluation.competition import chosen_metric, submission
 from earmark.evaluation.grading import grade
-from earmark.evaluation.submission import submission
 from earmark.inference.submission_format import positive_class
 
 

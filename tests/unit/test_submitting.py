@@ -10,9 +10,8 @@ from tone_model import CLASSES, record, tone_model
 from earmark.commands.predict import predict
 from earmark.errors import EarmarkError
 from earmark.evaluation import predictions
-from earmark.evaluation.competition import headline_metric
+from earmark.evaluation.competition import chosen_metric, submission
 from earmark.evaluation.grading import grade
-from earmark.evaluation.submission import submission
 from earmark.inference import decode
 from earmark.inference.submission_format import window_ends
 
@@ -157,7 +156,7 @@ def test_the_runner_gives_the_samples_rows_while_the_test_folder_is_empty(tmp_pa
     dataset = read(birdclef.generated(tmp_path))
     table = submission(dataset, predictions.table([], dataset.classes, np.zeros(0)))
     assert table["row_id"].tolist() == windows("soundscape_0", 3)
-    assert headline_metric(dataset) == "roc_auc"
+    assert chosen_metric(dataset) == "roc_auc"
 
 
 def test_window_rows_are_scored_against_every_kind_of_truth(tmp_path):

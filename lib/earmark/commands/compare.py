@@ -8,9 +8,8 @@ import pandas as pd
 from earmark.data.dataset import Dataset
 from earmark.data.out_folder import RECIPE
 from earmark.errors import EarmarkError
-from earmark.evaluation.leaderboard import CONSTANT
+from earmark.evaluation.leaderboard import CONSTANT, no_better_than_constant
 from earmark.evaluation.targets import target_of
-from earmark.evaluation.verdict import no_better_than_constant
 from earmark.pipeline.finished import require_current_blend
 from earmark.pipeline.recipe import read_yaml
 from earmark.system.terminal import console, print_table

@@ -16,7 +16,7 @@ def predict(words: list[str]) -> None:
     timelines = command.run(card, given, next_round(given.out) if given.review else None)
     if plot := given.plot:
         from earmark.plots import page
-        from earmark.plots.over_time import timeline_figure
+        from earmark.plots.charts import timeline_figure
 
         ((name, timeline),) = timelines.items()
         drawn = timeline_figure(timeline, card.classes, name)

@@ -14,7 +14,7 @@ from earmark.evaluation.classes import Classes
 from earmark.inference.logits import logits, probabilities
 from earmark.inference.text import escape_formula
 from earmark.system import written
-from earmark.system.files import read_json, write_json
+from earmark.system.files import file_digest, read_json, write_json
 
 WRONG_IF_VERIFIED, WRONG_IF_UNVERIFIED = 0.02, 0.25
 COLUMNS = ["fname", "label", "suggested", "score"]
@@ -55,6 +55,9 @@ def write_suspects(out: Path, table: pd.DataFrame, *, in_use: bool = False) -> P
     safe = table.assign(**{column: table[column].map(escape_formula) for column in COLUMNS[:3]})
     text = safe.to_csv(index=False, float_format="%.5g", lineterminator="\n")
     content = text.encode("ascii" if text.isascii() else "utf-8-sig")  # Excel needs the mark
+    for name, digest in read_json(out / RECORD).items():  # format 2 kept its own fingerprints
+        if (out / name).is_file() and file_digest(out / name) == digest:
+            written.record(out / name)
     for number in count(1):
         path = out / ("suspects.csv" if number == 1 else f"suspects-{number}.csv")
         if path.is_file() and path.read_bytes() == content:

@@ -94,7 +94,7 @@ def _toward_metric(
         scores = probabilities(np.tensordot(own, logits, 1), multilabel=multilabel)
         return metrics.signed_score(targets, scores, metric, multilabel=multilabel)
 
-    is_smooth = metrics.find(metric).reads == "scores"
+    is_smooth = metric in metrics.NEED_PROBABILITIES
     least_gain, best = (0.3 if is_smooth else 2.5) / len(targets), merit(weights)
     for member in range(len(weights)):
         for share in (0.02, 0.25, 0.5, 0.75):

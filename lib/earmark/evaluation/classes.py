@@ -50,15 +50,7 @@ class Classes(Target):
     @property
     def meaning(self) -> str:
         """What the metric measures, in words."""
-        return str(metrics.find(self.metric).formula.__doc__).splitlines()[0]
-
-    @property
-    def sign(self) -> int:
-        return metrics.find(self.metric).sign
-
-    @property
-    def highest(self) -> float:
-        return metrics.find(self.metric).most
+        return metrics.meaning(self.metric)
 
     @property
     def scored_on(self) -> str:
@@ -74,8 +66,9 @@ class Classes(Target):
         return metrics.guesses(self.probabilities(table), self.dataset.multilabel).astype(float)
 
     def _terms(self, table: pd.DataFrame, metric: str) -> metrics.Terms:
-        scores = self.probabilities(table)
-        return metrics.find(metric).terms(self.targets, scores, self.dataset.multilabel)
+        return metrics.terms(
+            self.targets, self.probabilities(table), metric, self.dataset.multilabel
+        )
 
     def resampled(self, table: pd.DataFrame) -> np.ndarray:
         return resampled(self._terms(table, self.metric), self.rows["source"].to_numpy())
@@ -118,7 +111,7 @@ class Classes(Target):
         known = self.on(self.dataset.train.index).learnable
         targets, folds = self.dataset.targets(known["label"]), known["fold"].to_numpy(int)
         held_out = self.folds.to_numpy()
-        if metrics.find(metric).ignores_priors:
+        if metric in metrics.IGNORE_PRIORS:
             held_out = np.full(len(held_out), -1)
         shares = np.zeros((len(held_out), len(classes)))
         for fold in np.unique(held_out):
@@ -172,27 +165,20 @@ class Classes(Target):
         return pairs.sort_values(order, ascending=False, kind="stable", ignore_index=True)
 
     def details(self, first: Blend) -> dict[str, Any]:
-        pairs = self.confused_pairs(first.oof)
-        worst = [
-            f"{row.label} taken for {row.guess} ({row.clips})" for row in pairs[:3].itertuples()
-        ]
-        return {
-            "unscored_classes": self.dataset.unscorable,
-            "by_class": self.by_class(first.oof).to_dict("index"),
-            "confused_pairs": pairs.to_dict("records"),
-            "sections": {self.audit: {"Confusions": f"{'; '.join(worst) or 'none'}."}},
-        }
-
-    def remarks(self, first: Blend) -> tuple[list[str], list[str]]:
-        warnings = []
-        if np.isnan(self.score(first.oof)):
-            warnings.append(f"There is no {self.metric_title}: too few classes can be scored.")
+        pairs, warnings = self.confused_pairs(first.oof), []
+        worst = [f"{k.label} taken for {k.guess} ({k.clips})" for k in pairs[:3].itertuples()]
         if self.dataset.unscorable:
             warnings.append(
                 f"Can't be scored, and left out: {format_list(self.dataset.unscorable)}. A class "
                 "needs clips in two folds or more, and so in two groups or more."
             )
-        return [], warnings
+        return {
+            "unscored_classes": self.dataset.unscorable,
+            "by_class": self.by_class(first.oof).to_dict("index"),
+            "confused_pairs": pairs.to_dict("records"),
+            "sections": {self.audit: {"Confusions": f"{'; '.join(worst) or 'none'}."}},
+            "verdict": {"answer": [], "warnings": warnings},
+        }
 
 
 def score_labels(cells: pd.Series, table: pd.DataFrame, metric: str, *, multilabel: bool) -> float:

@@ -1,8 +1,11 @@
-"""What the data asks for: the shape of a submission, and the metric."""
+"""What a competition asks for: its metric, and a submission in the shape of its sample."""
+
+import numpy as np
+import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.evaluation import metrics
-from earmark.inference.submission_format import Shape, shape_of
+from earmark.inference.submission_format import Shape, filled_cells, shape_of, unheard
 
 
 def chosen_metric(dataset: Dataset) -> str:
@@ -10,9 +13,6 @@ def chosen_metric(dataset: Dataset) -> str:
     return dataset.metric or default_metric(
         _asked(dataset), multilabel=dataset.multilabel, windows=bool(dataset.submission_window)
     )
-
-
-headline_metric = chosen_metric
 
 
 def default_metric(shape: Shape | None, *, multilabel: bool, windows: bool = False) -> str:
@@ -36,7 +36,7 @@ def submission_shape(dataset: Dataset) -> Shape:
     name = chosen_metric(dataset)
     if shape := _asked(dataset):
         return shape
-    if dataset.multilabel or metrics.find(name).reads == "scores":
+    if dataset.multilabel or name in metrics.NEED_PROBABILITIES:
         return Shape("columns")
     return Shape("ranked", metrics.places(name) or 1)
 
@@ -47,3 +47,17 @@ def _asked(dataset: Dataset) -> Shape | None:
         is_fsdkaggle2018 = "post_competition" in dataset.description and not dataset.multilabel
         return Shape("ranked", 3) if is_fsdkaggle2018 else None
     return shape_of(header, dataset.submission_cells or [], dataset.classes, dataset.multilabel)
+
+
+def submission(dataset: Dataset, predictions: pd.DataFrame) -> pd.DataFrame:
+    """The sample submission's rows and columns, filled as the sample is."""
+    shape, header = submission_shape(dataset), dataset.submission_header
+    if len(header) < 2:
+        header = ["fname", *(dataset.classes if shape.kind == "columns" else ["label"])]
+    if names := dataset.test.index.tolist():
+        scores = predictions.loc[names, dataset.classes].to_numpy()
+    else:
+        names = dataset.submission_rows
+        scores = np.tile(unheard(dataset.classes, dataset.multilabel), (len(names), 1))
+    cells = filled_cells(shape, header, dataset.classes, scores)
+    return pd.DataFrame([[k, *row] for k, row in zip(names, cells, strict=True)], columns=header)

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from earmark.evaluation.blend import fit_blend_weights
-from earmark.evaluation.event_matching import inside
-from earmark.evaluation.event_metrics import IGNORED, Annotations
+from earmark.evaluation.event_metrics import IGNORED, Annotations, inside
 from earmark.evaluation.frame_scores import Track, blended
 from earmark.inference.cards import Detector
 from earmark.inference.detection import CLASS, END, SCORE, START, detections

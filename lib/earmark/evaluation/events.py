@@ -153,17 +153,6 @@ class Events(Target):
         return {"detector": asdict(first.detector), "detectors": detectors}
 
     def details(self, first: Blend) -> dict[str, Any]:
-        by_class = self.by_class(first.oof)
-        worst = [f"{k} ({f1:.2f})" for k, f1 in by_class[EVENT_F1].fillna(0).sort_values().items()]
-        sections = {
-            "The classes": f"the lowest event F1 is for {format_list(worst, 3)}.",
-            "Choosing a threshold": "the recall and false alarms an hour of each --threshold.",
-            "Misses": "events that were not found, to see and play.",
-            "False alarms": "detections that match no event, to see and play.",
-        }
-        return {"by_class": by_class.to_dict("index"), "sections": {self.ensemble: sections}}
-
-    def remarks(self, first: Blend) -> tuple[list[str], list[str]]:
         total, by_class, warnings = self.scores(first.oof), self.by_class(first.oof), []
         answer = (
             f"The detector finds {total['recall']:.0%} of the events, "
@@ -171,11 +160,20 @@ class Events(Target):
         )
         if self.rows["fold"].nunique() < 2:
             warnings.append("With one fold, the detections have default settings, not fitted ones.")
-        if unfound := list(by_class.index[by_class["recall"] == 0]):
-            warnings.append(
-                f"No event was found of: {format_list(unfound)}. Annotate more recordings of them."
-            )
-        return [answer], warnings
+        if unfound := format_list(by_class.index[by_class["recall"] == 0]):
+            warnings.append(f"No event was found of: {unfound}. Annotate more recordings of them.")
+        worst = [f"{k} ({f1:.2f})" for k, f1 in by_class[EVENT_F1].fillna(0).sort_values().items()]
+        sections = {
+            "The classes": f"the lowest event F1 is for {format_list(worst, 3)}.",
+            "Choosing a threshold": "the recall and false alarms an hour of each --threshold.",
+            "Misses": "events that were not found, to see and play.",
+            "False alarms": "detections that match no event, to see and play.",
+        }
+        return {
+            "by_class": by_class.to_dict("index"),
+            "sections": {self.ensemble: sections},
+            "verdict": {"answer": [answer], "warnings": warnings},
+        }
 
 
 def _annotated(rows: pd.DataFrame) -> pd.DataFrame:

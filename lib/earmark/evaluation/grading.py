@@ -50,7 +50,7 @@ def grade(submitted: Path, truth: Path, metric: str = "") -> Grade:
     shape = shape_of(header, first.tolist(), list(spelled.values()), several)
     chosen = [metrics.metric_name(metric)] if metric else _usual_metrics(shape, several, windows)
     if has_labels := shape.kind in ("ranked", "tags"):
-        if metrics.find(chosen[0]).reads == "scores":
+        if chosen[0] in metrics.NEED_PROBABILITIES:
             raise EarmarkError(f"{chosen[0]} needs probabilities, and {submitted} has labels.")
         scores = _from_labels(first, shape, set(spelled), max(map(metrics.places, chosen)) or 1)
     elif shape.kind == "columns":

@@ -7,9 +7,7 @@ tests hold each value to it.
 """
 
 import re
-from collections.abc import Callable
-from dataclasses import dataclass
-from functools import partial, update_wrapper
+from functools import partial
 
 import numpy as np
 
@@ -111,33 +109,18 @@ def _average_precision(targets: np.ndarray, scores: np.ndarray, multilabel: bool
     return earned, targets
 
 
-@dataclass(frozen=True)
-class Metric:
-    """`reads` is what it takes from predictions: "labels", a "ranking" of classes, or "scores".
-
-    `sign` is -1 where lower is better. With `ignores_priors`, all constant guesses score alike.
-    The first line of the formula's docstring explains the metric in notebooks.
-    """
-
-    formula: Callable[[np.ndarray, np.ndarray, bool], Terms]
-    reads: str
-    sign: int = 1
-    most: float = 1.0
-    ignores_priors: bool = False
-
-    def terms(self, targets: np.ndarray, scores: np.ndarray, multilabel: bool) -> Terms:
-        return self.formula(np.asarray(targets) > 0, np.asarray(scores, float), multilabel)
-
-
 METRICS = {
-    "lwlrap": Metric(_lwlrap, "scores"),
-    "roc_auc": Metric(_roc_auc, "scores", ignores_priors=True),
-    "average_precision": Metric(_average_precision, "scores", ignores_priors=True),
-    "accuracy": Metric(_accuracy, "labels"),
-    "balanced_accuracy": Metric(_balanced_accuracy, "labels", ignores_priors=True),
-    "macro_f1": Metric(_f1, "labels"),
-    "log_loss": Metric(_log_loss, "scores", sign=-1, most=np.inf),
+    "lwlrap": _lwlrap,
+    "roc_auc": _roc_auc,
+    "average_precision": _average_precision,
+    "accuracy": _accuracy,
+    "balanced_accuracy": _balanced_accuracy,
+    "macro_f1": _f1,
+    "log_loss": _log_loss,
 }
+LOSSES = {"log_loss"}  # lower is better, and there is no upper limit
+NEED_PROBABILITIES = {"lwlrap", "roc_auc", "average_precision", "log_loss"}
+IGNORE_PRIORS = {"roc_auc", "average_precision", "balanced_accuracy"}  # all constants score alike
 SPELLINGS = {name.replace("macro_", "").replace("_", ""): name for name in METRICS}
 SPELLINGS |= {"auc": "roc_auc", "auroc": "roc_auc", "ap": "average_precision"}
 
@@ -158,10 +141,14 @@ def metric_name(text: str) -> str:
     return SPELLINGS[plain]
 
 
-def find(name: str) -> Metric:
-    if k := places(name):
-        return Metric(update_wrapper(partial(_map_at, k), _map_at), "ranking")
-    return METRICS[name]
+def terms(targets: np.ndarray, scores: np.ndarray, name: str, multilabel: bool) -> Terms:
+    formula = METRICS.get(name) or partial(_map_at, places(name))
+    return formula(np.asarray(targets) > 0, np.asarray(scores, float), multilabel)
+
+
+def meaning(name: str) -> str:
+    """What a metric measures: the first line of its docstring."""
+    return str(METRICS.get(name, _map_at).__doc__).splitlines()[0]
 
 
 def mean_ratio(earned: np.ndarray, possible: np.ndarray) -> np.ndarray:
@@ -194,7 +181,7 @@ def score(
             "targets and scores must both have the shape (clips, classes), "
             f"but have {np.shape(targets)} and {np.shape(scores)}."
         )
-    earned, possible = find(metric_name(metric)).terms(targets, scores, multilabel)
+    earned, possible = terms(targets, scores, metric_name(metric), multilabel)
     return round(float(mean_ratio(earned.sum(axis=0), possible.sum(axis=0))), 12)
 
 
@@ -202,5 +189,6 @@ def signed_score(
     targets: np.ndarray, scores: np.ndarray, metric: str, *, multilabel: bool = False
 ) -> float:
     """The score, negated where lower is better. Where it has no value, log loss stands in."""
-    value = find(metric).sign * score(targets, scores, metric, multilabel=multilabel)
-    return -score(targets, scores, "log_loss", multilabel=multilabel) if np.isnan(value) else value
+    if np.isnan(value := score(targets, scores, metric, multilabel=multilabel)):
+        return -score(targets, scores, "log_loss", multilabel=multilabel)
+    return -value if metric in LOSSES else value

@@ -15,8 +15,9 @@ import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.evaluation import predictions
+from earmark.evaluation.competition import submission
 from earmark.evaluation.intervals import Estimate, estimate
-from earmark.evaluation.submission import submission
+from earmark.evaluation.metrics import LOSSES
 from earmark.inference import logits
 from earmark.system.terminal import heading
 
@@ -100,12 +101,12 @@ class Target(ABC):
     @property
     def sign(self) -> int:
         """1 if a higher score is better, and -1 if a lower one is."""
-        return 1
+        return -1 if self.metric in LOSSES else 1
 
     @property
     def highest(self) -> float:
         """The largest value that the metric can have. The smallest is 0."""
-        return 1.0
+        return np.inf if self.metric in LOSSES else 1.0
 
     @property
     def size(self) -> int:
@@ -201,12 +202,12 @@ class Target(ABC):
         return {}
 
     def details(self, first: Blend) -> dict[str, Any]:
-        """More for metrics.json. Its `sections` link the report to headings of the notebooks."""
-        return {}
+        """More for metrics.json.
 
-    def remarks(self, first: Blend) -> tuple[list[str], list[str]]:
-        """Sentences that open the report's answer, and warnings."""
-        return [], []
+        Its `verdict` has the sentences that open the report's answer, and its `sections` link the
+        report to headings of the notebooks.
+        """
+        return {"verdict": {"answer": [], "warnings": []}}
 
 
 def target_kind(*, events: bool) -> type[Target]:

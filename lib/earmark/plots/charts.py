@@ -1,13 +1,20 @@
-"""The kinds of chart that several notebooks share."""
+"""Charts: heatmaps and intervals for notebooks, and the timeline of `earmark predict --plot`."""
+
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
 from earmark.plots import page
 
+if TYPE_CHECKING:
+    from earmark.inference.events import Timeline
+
 MOST_ROWS = 60
 MOST_NUMBERS = 400  # a heatmap with more cells gets a colour bar in place of their numbers
+MOST_CLASSES = 8
 
 
 def _name_rows(axes: Axes, names: pd.Index) -> np.ndarray:
@@ -35,12 +42,14 @@ def heatmap(
     table = table.iloc[:MOST_ROWS, :MOST_ROWS]
     values, names = table.to_numpy(float), list(map(str, table.columns))
     side = 0.5 if max(table.shape) <= 14 else 0.2
-    drawn = page.figure(2.6 + max(side * len(names), 2.5), 1.9 + 0.8 * side * len(table))
+    margin = 1.3 + 0.07 * min(max(len(str(name)) for name in table.index), page.LONGEST_NAME)
+    drawn = page.figure(margin + max(side * len(names), 2.8), 1.9 + 0.8 * side * len(table))
     axes = drawn.subplots()
     image = axes.imshow(values, cmap="Blues", aspect="auto", vmin=None if decimals else 0)
     _name_rows(axes, table.index)
     axes.set_xticks(range(len(names)), names)
-    if max(map(len, names)) > (7 if len(names) < 6 else 3):
+    if (longest := max(map(len, names))) > (7 if len(names) < 6 else 3):
+        drawn.set_figheight(drawn.get_figheight() + 0.04 * min(longest, page.LONGEST_NAME))
         axes.set_xticks(range(len(names)), names, rotation=45, ha="right", rotation_mode="anchor")
     axes.set(title=title, xlabel=x, ylabel=y)
     if values.size > MOST_NUMBERS:
@@ -82,3 +91,19 @@ def plot_intervals(
     drawn.supxlabel(x, size="medium")
     axes.grid(axis="x", alpha=0.3)
     page.show(drawn)
+
+
+def timeline_figure(timeline: Timeline, classes: list[str], name: str) -> Figure:
+    """The classes that peak highest. Windows that got no label are grey."""
+    spans, top = np.array(timeline.spans), np.argsort(-timeline.scores.max(axis=0))[:MOST_CLASSES]
+    drawn = page.figure(9, 2.8)
+    axes = drawn.subplots(subplot_kw={"facecolor": "0.88", "ylim": (-0.03, 1.03)})
+    labelled = [(start, end - start) for start, end, *_ in timeline.events]
+    axes.broken_barh(labelled, (-0.03, 1.06), color="white", linewidth=0)
+    lines = axes.plot(
+        spans.mean(axis=1), timeline.scores[:, top], ".-" if len(spans) < 100 else "-"
+    )
+    title = f"{page.short(name, 50)} (grey: silent, unfamiliar or unsure)"
+    axes.set(title=title, xlabel="seconds", ylabel="probability", xlim=(0, spans.max()))
+    drawn.legend(lines, [classes[at] for at in top], loc="outside right upper")
+    return drawn

@@ -1,14 +1,16 @@
-"""Cards that let a reader see and hear a clip."""
+"""Clips and events to see and to hear: spectrograms with players."""
 
 import base64
 import html
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from earmark.data.clips import Clips
+from earmark.data.dataset import PRESENT, Dataset
 from earmark.data.mel import Mel
 from earmark.errors import EarmarkError
 from earmark.plots import page
@@ -18,6 +20,11 @@ RATE = 32000
 MOST_CARDS = 48
 PLAYED_SECONDS = 80  # shared among the players of one call; a second takes 7 kB
 BANDS, COLUMNS = 64, 300  # of a picture
+EVENTS_IN_VIEW, EVENTS_IN_CARD = 11, 4  # a picture's length, in events' lengths
+SHORTEST_VIEW, LONGEST_VIEW, LONGEST_PLAYER = 0.5, 120, 20  # seconds
+LETTERS_AN_INCH = 13
+EVENT = ["fname", "start", "end", "label"]
+Lanes = Mapping[str, pd.DataFrame]
 
 
 def play(
@@ -67,12 +74,12 @@ def play(
         columns = padded.reshape(COLUMNS, -1) / max(np.abs(padded).max(), 1)
         extremes = np.c_[columns.min(axis=1), columns.max(axis=1)]
         outline.set_data(np.arange(COLUMNS).repeat(2), extremes.ravel())
-        draw_spectrogram(bottom, padded, sample_rate)
-        cards.append(card(str(title), detail, drawn, samples[:most], sample_rate))
-    show_cards(cards)
+        _draw_spectrogram(bottom, padded, sample_rate)
+        cards.append(_card(str(title), detail, drawn, samples[:most], sample_rate))
+    _show_cards(cards)
 
 
-def draw_spectrogram(axes: Axes, samples: np.ndarray, rate: int, start: float = 0) -> None:
+def _draw_spectrogram(axes: Axes, samples: np.ndarray, rate: int, start: float = 0) -> None:
     """Draw a mel spectrogram in decibels, in place of any that the axes had."""
     hop, end = max(len(samples) // COLUMNS, 1), start + len(samples) / rate
     mel = Mel(rate, int(np.clip(2 ** np.ceil(np.log2(2 * hop)), 512, 2048)), hop, BANDS)
@@ -89,7 +96,7 @@ def draw_spectrogram(axes: Axes, samples: np.ndarray, rate: int, start: float = 
     axes.set(ylabel="kHz", xlim=(start, end))
 
 
-def card(title: str, detail: str, drawn: Figure, samples: np.ndarray, rate: int) -> str:
+def _card(title: str, detail: str, drawn: Figure, samples: np.ndarray, rate: int) -> str:
     image = base64.b64encode(page.picture(drawn, "jpeg", pil_kwargs={"quality": 70})).decode()
     return (
         f'<div style="width:300px;overflow-wrap:anywhere"><b>{html.escape(title)}</b><br>'
@@ -99,6 +106,87 @@ def card(title: str, detail: str, drawn: Figure, samples: np.ndarray, rate: int)
     )
 
 
-def show_cards(cards: list[str]) -> None:
+def _show_cards(cards: list[str]) -> None:
     style = "display:flex;flex-wrap:wrap;gap:16px;align-items:flex-end"
     page.markup(f'<div style="{style}">{"".join(cards) or "None."}</div>')
+
+
+def plot_events(dataset: Dataset, lanes: Lanes, *, around: pd.DataFrame | None = None) -> None:
+    """Show events as bars under their recording's spectrogram, with a player.
+
+    Args:
+        dataset: The experiment's data set. The events lie in its training recordings.
+        lanes: Tables with the columns fname, start, end (in seconds) and label, by name. Each is
+            drawn as a lane of bars.
+        around: Events to show one by one, each between dashed lines in a small picture. Without
+            it, one wide picture shows a busy stretch of a recording that the tables share.
+
+    Example:
+        lanes = {"annotated": dataset.events, "found": found}
+        em.plot_events(dataset, lanes)
+        em.plot_events(dataset, lanes, around=found.nlargest(4, "score"))
+    """
+    lanes = {k: v[v["present"] == PRESENT] if "present" in v else v for k, v in lanes.items()}
+    if around is None:
+        _show_stretch(dataset, lanes)
+        return
+    cards = []
+    for name, start, end, label, score in around.reindex(columns=[*EVENT, "score"]).to_numpy():
+        drawn = page.figure(3.3, 1.6 + 0.35 * len(lanes), arranged=False)
+        drawn.subplots_adjust(0.27, 0.2, 0.96, 0.98, hspace=0.05)
+        view = (start + end) / 2, EVENTS_IN_CARD * (end - start)
+        samples, rate = _draw(drawn, dataset, lanes, name, *view)
+        drawn.axes[0].vlines([start, end], 0, BANDS, "white", "dashed", linewidth=0.8)
+        detail = (
+            f"{name}, {start:.2f} to {end:.2f} s{'' if pd.isna(score) else f', score {score:.2f}'}"
+        )
+        spare = max(len(samples) - PLAYED_SECONDS * rate // len(around), 0) // 2
+        cards.append(_card(label, detail, drawn, samples[spare : len(samples) - spare], rate))
+    _show_cards(cards)
+
+
+def _show_stretch(dataset: Dataset, lanes: Lanes) -> None:
+    events = next(iter(lanes.values()))
+    for other in (dataset.train, *lanes.values()):
+        if (shared := events["fname"].isin(other["fname"])).any():
+            events = events[shared]
+    if events.empty:
+        page.show("There are no events to show.")
+        return
+    name = str(events.groupby("fname")["label"].nunique().idxmax())
+    middle = events["start"][events["fname"] == name].quantile(interpolation="higher")
+    seconds = EVENTS_IN_VIEW * (events["end"] - events["start"]).quantile(0.75)
+    drawn = page.figure(7.5, 2.3 + 0.45 * len(lanes))
+    samples, rate = _draw(drawn, dataset, lanes, name, middle, seconds)
+    drawn.suptitle(page.short(name, 80))
+    page.show(drawn)
+    page.markup(player_html(samples[: LONGEST_PLAYER * rate], rate))
+
+
+def _draw(
+    drawn: Figure, dataset: Dataset, lanes: Lanes, name: str, middle: float, seconds: float
+) -> tuple[np.ndarray, int]:
+    """Draw the `seconds` around `middle` of a recording, and return their samples and rate."""
+    row = dataset.train.loc[[name]]
+    total, rate = row["seconds"].item(), min(row["rate"].item(), RATE)
+    seconds = min(max(seconds, SHORTEST_VIEW), LONGEST_VIEW, total)
+    start = float(np.clip(middle - seconds / 2, 0, total - seconds))
+    end = start + seconds
+    samples = dataset.split(row.assign(start=start, end=end), rate).wave(0).normalised()
+    top, below = drawn.subplots(2, sharex=True, height_ratios=[3, len(lanes)])
+    _draw_spectrogram(top, samples, rate, start)
+    for lane, events in enumerate(lanes.values()):
+        seen = events[(events["fname"] == name) & (events["end"] > start) & (events["start"] < end)]
+        free = start  # an event that overlaps the one before goes on a second line
+        for first, last, label in seen.sort_values("start")[EVENT[1:]].to_numpy():
+            left, width = max(first, start), min(last, end) - max(first, start)
+            y, free = (lane + 0.22, free) if left < free else (lane - 0.22, last - width / 4)
+            colour = f"C{dataset.classes.index(label) % 10}"
+            below.barh(y, width, 0.42, left, color=colour, alpha=0.45, ec="white")
+            room = int(LETTERS_AN_INCH * drawn.get_figwidth() * width / seconds)
+            if room >= min(len(label), 3):
+                text = page.short(label, room)
+                below.text(left + width / 2, y, text, ha="center", va="center", size=7)
+    below.set_yticks(range(len(lanes)), list(lanes))
+    below.set(ylim=(len(lanes) - 0.5, -0.5), xlabel="seconds")
+    return samples, rate
