@@ -17,8 +17,8 @@ from earmark.system import written
 from earmark.system.files import file_digest, read_json
 
 CONSTANT = "constant guess"
-Blends = Mapping[str, Blend]
-BLEND = "blend: "
+BLEND = "blend: "  # starts the name of a blend's row
+type Blends = Mapping[str, Blend]
 
 
 def publish(out: Path, target: Target, members: Members, alone: Blends, blends: Blends) -> None:
@@ -71,7 +71,7 @@ def leaderboard(out: Path) -> pd.DataFrame:
     if not (saved := read_json(out / "metrics.json")):
         return pd.DataFrame()
     rows = saved["members"] | {BLEND + name: row for name, row in saved["blends"].items()}
-    if saved.get("constant_guess"):
+    if "constant_guess" in saved:
         rows[CONSTANT] = saved["constant_guess"]
     board, metric = pd.DataFrame.from_dict(rows, "index", dtype=float), saved["metric"]
     board = board.sort_values(metric, ascending=metric in LOSSES, kind="stable")

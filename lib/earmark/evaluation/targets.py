@@ -157,6 +157,9 @@ class Target(ABC):
     def blend(self, members: Members, weights: Weights, fitted: bool, pooling: str | None) -> Blend:
         """Blend the members with `weights` that sum to 1, or with `fitted` ones."""
         oofs = [members[name].table("oof", pooling) for name in weights]
+        tests = [members[name].table("test", pooling) for name in weights]
+        if len(weights) == 1:
+            return Blend(dict(weights), oofs[0], tests[0], pooling)
         chosen = list(weights.values())
         oof = self.combine(oofs, chosen)
         if fitted and self.rows["fold"].nunique() > 1:
@@ -165,7 +168,7 @@ class Target(ABC):
                 own = self.on(self.names[self.folds != fold]).fit_weights(oofs)
                 oof.loc[held_out] = self.combine([table.loc[held_out] for table in oofs], own)
             chosen = self.fit_weights(oofs)
-        test = self.combine([members[name].table("test", pooling) for name in weights], chosen)
+        test = self.combine(tests, chosen)
         return Blend(dict(zip(weights, chosen, strict=True)), oof, test, pooling)
 
     @cached_property

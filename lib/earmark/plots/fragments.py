@@ -1,10 +1,11 @@
 """Pieces of HTML that notebooks and the report share. Users' text is always escaped."""
 
 import base64
-import html
 import io
 import json
 from collections.abc import Mapping
+from functools import partial
+from html import escape
 from typing import Any
 
 import numpy as np
@@ -28,18 +29,13 @@ def table_html(rows: pd.DataFrame, *, index: bool = True) -> str:
 
 
 def facts_html(values: Mapping[str, Any]) -> str:
-    def text(value: Any) -> str:
+    rows, left = "", 'style="text-align:left;vertical-align:top"'
+    for name, value in values.items():
         if isinstance(value, Mapping):
-            return ", ".join(f"{k} = {json.dumps(v, ensure_ascii=False)}" for k, v in value.items())
-        return str(value)
-
-    cell = '<{0} style="text-align:left;vertical-align:top">{1}</{0}>'.format
-    rows = [
-        cell("th", html.escape(k)) + cell("td", html.escape(text(v)))
-        for k, v in values.items()
-        if v != []
-    ]
-    return f'<table class="facts"><tr>{"</tr><tr>".join(rows)}</tr></table>'
+            dumps = partial(json.dumps, ensure_ascii=False, default=str)
+            value = ", ".join(f"{key} = {dumps(own)}" for key, own in value.items())
+        rows += f"<tr><th {left}>{escape(str(name))}</th><td {left}>{escape(str(value))}</td></tr>"
+    return f'<table class="facts">{rows}</table>'
 
 
 def loudest(wave: Wave, rate: int) -> np.ndarray:
