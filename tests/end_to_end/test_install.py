@@ -14,14 +14,14 @@ from earmark.commands.export import PACKAGES
 SAME_PATHS = ("nvidia-cudnn", "nvidia-nccl", "nvidia-nvshmem")  # in CUDA 12 and 13
 
 
-def resolved(*requirements, options=()):
+def resolved(*requirements, options=(), cwd=ROOT):
     """The names of the packages that uv would install on Linux."""
     if not (uv := ROOT / ".uv/bin/uv").exists():
         pytest.skip("needs the uv that `make install` fetches")
     command = [uv, "pip", "compile", "-", "--quiet", "--python", sys.executable, *options]
     command += ["--python-platform", "x86_64-manylinux_2_28"]
     return set(
-        re.findall(r"(?m)^([\w-]+)==", run(*command, input="\n".join(requirements), cwd=ROOT))
+        re.findall(r"(?m)^([\w-]+)==", run(*command, input="\n".join(requirements), cwd=cwd))
     )
 
 
@@ -67,11 +67,13 @@ def test_an_exports_requirements_have_wheels(python):
 
 @needs_index
 def test_plain_pip_resolves_a_wheel(tmp_path):
-    """pip knows nothing of uv's overrides."""
+    """pip knows nothing of the overrides in pyproject.toml. Here, most packages are installed
+    already, so uv also resolves the wheel from nothing, away from those overrides."""
     run(sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path, cwd=ROOT)
     options = ["--dry-run", "--quiet", "--report", "-"]
     report = run(sys.executable, "-m", "pip", "install", *options, *tmp_path.glob("*.whl"))
-    assert "tensorflow" not in {p["metadata"]["name"] for p in json.loads(report)["install"]}
+    assert "earmark" in {package["metadata"]["name"] for package in json.loads(report)["install"]}
+    assert "kapre" in resolved(*map(str, tmp_path.glob("*.whl")), cwd=tmp_path)
 
 
 def test_make_says_what_to_do_where_python_lacks_venv(tmp_path):
