@@ -174,6 +174,16 @@ def test_folds_join_only_if_their_code_and_values_agree(notebook, loop):
     assert CELLS["define"] in code and loop in code and "print" not in code
 
 
+def test_folds_trained_by_calls_of_one_function_join(notebook):
+    notebook.run_all(member="calls")
+    body = [OPEN.partition("globals())")[2].replace("fold=fold", "fold=k"), *list(CELLS.values())[2:]]
+    notebook.ok(function="def train(k, note):" + "".join(body).replace("\n", "\n    "))
+    notebook.ok(first="train(1, 5)", second="train(2, 5)")
+    assert notebook.joins("calls")
+    notebook.ok(second="train(2, 6)")
+    assert not notebook.joins("calls")
+
+
 def test_the_recorded_seconds_leave_out_idle_time_and_scratch_cells(notebook):
     notebook.run_all(member="timed")
     notebook.ok(scratch="import time\nreal = time.monotonic\ntime.monotonic = lambda: real() + 999")

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 from cells import manual_cells, recipe_of
-from helpers import assert_clean, earmark, rows_of, tones
+from helpers import earmark, rows_of, tones
 
 from earmark.system.files import read_json
 
@@ -23,7 +23,9 @@ def test_the_manuals_loop_trains_and_exports(tmp_path, headings):
     assert len({read_json(fold / "provenance.json")["cells_key"] for fold in folds}) == 1
     losses = [float(row["loss"]) for row in rows_of(folds[0] / "history.csv")]
     assert len(losses) == 10 and losses[-1] < losses[0]
-    assert_clean(next(out.glob("notebooks/*mine*fold1*.ipynb")))
+    cells = read_json(next(out.glob("notebooks/*mine*fold1*.ipynb")))["cells"]
+    printed = ["".join(o["text"]) for c in cells for o in c.get("outputs", []) if "text" in o]
+    assert "".join(printed) == "Saved in members/mine-16000/fold1\n"
 
     earmark("export", out, tmp_path / "model")
     command = [sys.executable, tmp_path / "model/predict.py", data / "test", "--csv", "tags.csv"]

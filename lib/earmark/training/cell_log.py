@@ -6,6 +6,7 @@ names it read, so scratch cells that a result doesn't depend on are no part of i
 
 import ast
 import json
+import math
 import os
 import re
 import time
@@ -26,6 +27,8 @@ BLOCKS = (ast.If, ast.For, ast.While, ast.With, ast.Try, ast.ExceptHandler)
 # A statement that uses one of these methods changes the networks that it reads.
 TRAINING = {".fit", ".compile", ".step", ".gradient", ".train_on_batch", ".load_state_dict"}
 NETWORK_METHODS = ("state_dict", "get_weights", "get_params")  # PyTorch, Keras, scikit-learn
+# Folds share their code although it names them, as in `for k in (1, 2):`, `train(2)` or `fold=2`.
+WHICH_FOLD = re.compile(r"\Afor .*|(?<=\()\d+(?=[,)])|(?<=fold=)\d+")
 WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|capture)\b.*|(?<!\S)%time ")
 
 
@@ -37,7 +40,7 @@ class Cell:
     statements: list[ast.stmt]
     place: str
     began: float = 0.0
-    ended: float = float("inf")
+    ended: float = math.inf
     code: list[str] = field(default_factory=list)
 
 
@@ -117,6 +120,8 @@ class CellLog:
             self.cell.statements = ast.parse(code).body
 
     def _end(self, *, success: bool) -> None:
+        if self.cell.ended < math.inf:  # IPython also reports the end of an empty cell
+            return
         self.cell.ended = time.monotonic()
         self._note_parameters()
         for node in self.cell.statements:
@@ -149,13 +154,12 @@ class CellLog:
         if self._is_setting(node):
             self.made = {name: own for name, own in self.made.items() if name not in names}
             return statement
-        if "open_fold(" not in (code := ast.unparse(node)) or isinstance(node, BLOCKS):
-            self.cell.code.append(code)
         if isinstance(node, DEFINITIONS):
             statement.later, read = read, set()
         while more := {n for k in read & self.made.keys() for n in self.made[k].later} - read:
             read |= more
-        values = self.current()
+        code, values = ast.unparse(node), self.current()
+        self.cell.code.append(WHICH_FOLD.sub("", code, 1) if ".open_fold" in read else code)
         for name in read - FOLDERS - self.made.keys() & values.keys():
             statement.values[name] = _as_json(values[name])
         statement.inputs = [self.made[name] for name in read & self.made.keys()]
