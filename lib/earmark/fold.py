@@ -132,16 +132,23 @@ class Fold:
             return recordings
         return as_windows(self.dataset, recordings, span_for(self.events))
 
-    def longest_held_out(self) -> int:
-        return int(self.held_out.seconds.argmax())
-
     def validation_split(self, share: float) -> tuple[Clips, Clips | None]:
         """Split `train` into (train, validation), for early stopping or choosing a checkpoint.
 
         The validation part has about `share` of the clips, in whole groups, and only verified ones
         if there are any. No class loses its last clip. It is None if `share` is 0 or too small.
         """
-        return validation_slice(self.train, share)
+        train = self.train
+        if not share:
+            return train, None
+        parts = max(round(1 / share), 2)
+        chosen = assign_folds(train.hard_targets, train.verified, train.groups, parts) == 1
+        chosen &= (train.targets == train.hard_targets).all(axis=1)  # no pseudo-label is scored
+        emptied = train.targets[~chosen].sum(axis=0) == 0
+        chosen &= ~np.isin(train.groups, train.groups[train.targets[:, emptied].any(axis=1)])
+        if not chosen.any():
+            return train, None
+        return train[~chosen], train[chosen & (train.verified == train.verified[chosen].max())]
 
     def summary(self, validation: Clips | None = None) -> pd.DataFrame:
         """A table of how many clips each part has."""
@@ -176,8 +183,6 @@ class Fold:
         """The experiment's metric for two (clips, classes) arrays, signed so higher is better."""
         hard = self.train[:0].relabelled(targets).hard_targets
         return signed_score(hard, scores, chosen_metric(self.dataset), multilabel=self.multilabel)
-
-    headline = score
 
     def fit(
         self,
@@ -343,16 +348,3 @@ def open_fold(
         member += "-by-hand"
         print(f"The results of `earmark run` stay as they are. This training is saved as {member}.")
     return Fold(experiment, member, fold, sample_rate, seed=(seed * 1009 + fold) % 2**32)
-
-
-def validation_slice(train: Clips, share: float) -> tuple[Clips, Clips | None]:
-    if not share:
-        return train, None
-    parts = max(round(1 / share), 2)
-    chosen = assign_folds(train.hard_targets, train.verified, train.groups, parts) == 1
-    chosen &= (train.targets == train.hard_targets).all(axis=1)  # no pseudo-label is scored
-    emptied = train.targets[~chosen].sum(axis=0) == 0
-    chosen &= ~np.isin(train.groups, train.groups[train.targets[:, emptied].any(axis=1)])
-    if not chosen.any():
-        return train, None
-    return train[~chosen], train[chosen & (train.verified == train.verified[chosen].max())]

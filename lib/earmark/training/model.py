@@ -15,7 +15,6 @@ from earmark.inference.windows import Outputs, Windows, over_windows, pool
 from earmark.training.frozen import Frozen, example_windows
 from earmark.training.stages import as_stage, try_conversion
 
-__all__ = ["Model", "Windows"]
 CLIPS_AT_ONCE = 64
 POOLINGS = ("mean", "max")
 

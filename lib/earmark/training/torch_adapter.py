@@ -49,10 +49,6 @@ def _on_device(values: Any) -> Any:
     return tensor if tensor.dtype == torch.int64 and tensor.ndim == 1 else tensor.float()
 
 
-def output_width(module: nn.Module, windows: Any) -> int:
-    return TorchStage(module)(np.zeros((2, windows.shortest or windows.length), "f")).shape[1]
-
-
 class TorchLearner:
     """A PyTorch network with its loss and optimiser, for `run.fit` to train.
 
@@ -219,29 +215,31 @@ class TorchStage:
         with suppress(OSError, DecodeError):
             graph.ParseFromString(path.read_bytes())
         if not graph.opset_import:  # the last field of a whole file
-            graph = self._export(examples, opset)
-            for tensor in graph.graph.initializer:
-                if tensor.name in weights:
-                    tensor.ClearField("raw_data")
-            stages.save_graph(graph, path)
-        for tensor in graph.graph.initializer:
-            if tensor.name in weights:
-                tensor.raw_data = weights[tensor.name].numpy(force=True).tobytes()
+            stages.save_graph(graph := self._export(examples, opset), path)
+        for end in graph.graph.input[1:]:
+            values = weights[end.name].numpy(force=True)
+            graph.graph.initializer.append(onnx.numpy_helper.from_array(values, end.name))
+        del graph.graph.input[1:]
         return graph
 
     def _export(self, examples: list[np.ndarray], opset: int) -> onnx.ModelProto:
+        """The graph with its weights as further inputs, so that optimising can't fold them in."""
         sizes = enumerate(stages.common_shape(examples))
         with self._evaluating() as module, _silence():
-            program = torch.onnx.export(
+            program: Any = torch.onnx.export(
                 module if device().type == "cpu" else copy.deepcopy(module).cpu(),
                 (torch.as_tensor(examples[0]).float(),),
                 dynamic_shapes=[{n: torch.export.Dim.DYNAMIC for n, size in sizes if not size}],
                 output_names=self.names,
                 opset_version=opset,
-                optimize=False,  # it would fold the weights together; ONNX Runtime optimises anyway
+                optimize=False,
             )
-        assert program is not None
-        for node in program.model.graph.all_nodes():
+            graph = program.model.graph
+            for name in sorted(graph.initializers.keys() & self._weights().keys()):
+                graph.inputs.append(weight := graph.initializers.pop(name))
+                weight.const_value = None
+            program.optimize()
+        for node in graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this machine
         return program.model_proto
 
