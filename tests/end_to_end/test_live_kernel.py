@@ -176,7 +176,10 @@ def test_folds_join_only_if_their_code_and_values_agree(notebook, loop):
 
 def test_folds_trained_by_calls_of_one_function_join(notebook):
     notebook.run_all(member="calls")
-    body = [OPEN.partition("globals())")[2].replace("fold=fold", "fold=k"), *list(CELLS.values())[2:]]
+    body = [
+        OPEN.partition("globals())")[2].replace("fold=fold", "fold=k"),
+        *list(CELLS.values())[2:],
+    ]
     notebook.ok(function="def train(k, note):" + "".join(body).replace("\n", "\n    "))
     notebook.ok(first="train(1, 5)", second="train(2, 5)")
     assert notebook.joins("calls")

@@ -8,7 +8,7 @@ from earmark.data import summary
 from earmark.data.folds import assign_folds, linked
 from earmark.errors import EarmarkError
 from earmark.experiment import Experiment
-from earmark.fold import Fold, validation_slice
+from earmark.fold import Fold
 from earmark.readers.reading import as_source
 from earmark.training.cell_log import CellLog
 
@@ -100,11 +100,13 @@ def test_a_review_changes_training_alone(tmp_path):
         read(data, corrections=str(tmp_path / "fix.csv"))
 
 
-def test_the_validation_slice_is_apart_and_takes_no_last_clip(tmp_path):
+def test_the_validation_split_is_apart_and_takes_no_last_clip(tmp_path):
     dataset = read(tones(tmp_path, each=10))
     rows = dataset.train
     train = dataset.split(rows[(rows["label"] != "low") | (rows["fname"] == "0.wav")], 16000)
-    rest, chosen = validation_slice(train, 0.2)
+    run = Fold(Experiment(tmp_path, dataset, CellLog({})), "m", 1, 16000, 0)
+    vars(run)["train"] = train
+    rest, chosen = run.validation_split(0.2)
     assert len(chosen) == 4 and not set(rest.names) & set(chosen.names) and "0.wav" in rest.names
 
 

@@ -1,17 +1,14 @@
-from dataclasses import replace
-
 import librosa
 import numpy as np
+import pandas as pd
 import pytest
 from helpers import read, tones
-from sklearn.linear_model import LogisticRegression
-from sklearn.linear_model import Ridge as SkRidge
 
 from earmark.data.mel import Mel, fourier_kernel, hann
 from earmark.errors import EarmarkError
 from earmark.inference import windows
 from earmark.inference.waves import Wave
-from earmark.training import heads, label_noise, loop, ridge
+from earmark.training import loop
 from earmark.training.batches import Batch
 from earmark.training.schedule import Schedule
 
@@ -141,65 +138,14 @@ def test_a_diverging_loss_is_named(tmp_path):
         walk(Walker(loss=float("nan")), tmp_path)
 
 
-@pytest.mark.parametrize("width", [5, 60])
-def test_left_out_scores_match_refitting_without_the_source(width):
-    random = np.random.default_rng(0)
-    sources, targets = random.integers(9, size=20), np.eye(2)[random.integers(2, size=20)]
-    ours = ridge.Ridge(random.normal(size=(20, width)).astype("f"), sources)
-    x, expected = ours.standardised, np.zeros((20, 2))
-    for own in (sources == source for source in set(sources)):
-        expected[own] = SkRidge(0.1).fit(x[~own], targets[~own]).predict(x[own])
-    assert ours.left_out(targets, 0.1) == pytest.approx(expected, abs=1e-4)
+def test_a_loader_is_repeated_for_as_many_steps_as_are_asked():
+    loader = [(np.array([n]), None) for n in (1, 2, 3)]
+    assert [b.inputs[0] for b in loop.batches_of(loader, range(2, 9), 0)] == [1, 2, 3, 1, 2, 3, 1]
+    with pytest.raises(EarmarkError, match="no batches"):
+        list(loop.batches_of([], range(2), 0))
 
 
-@pytest.mark.parametrize("most_exact", [4000, 70])
-def test_relatives_do_not_flatter_the_left_out_score(monkeypatch, most_exact):
-    """Five near copies of each of 60 sources, with arbitrary labels. Also as for many clips."""
-    monkeypatch.setattr(ridge, "MOST_EXACT", most_exact)
-    random, sources = np.random.default_rng(0), np.arange(300) // 5
-    x = (random.normal(size=(60, 200))[sources] + random.normal(0, 0.1, (300, 200))).astype("f")
-    targets = np.eye(2)[random.integers(2, size=60)][sources]
-    ours = ridge.Ridge(x, sources)
-    assert (ours.left_out(targets, 0.1).argmax(axis=1) == targets.argmax(axis=1)).mean() < 0.7
-    expected = SkRidge(0.1).fit(ours.standardised, targets).predict(ours.standardised)
-    assert ours.fit(targets, 0.1)(x) == pytest.approx(expected, abs=2e-3)
-
-
-def test_the_logistic_head_is_scikit_learns(split):
-    x = (split.targets @ np.eye(3, 8) + np.random.default_rng(0).normal(size=(120, 8))).astype("f")
-    ours = heads.logistic_head(x, split, 0.1).linear(x)
-    scaled = ridge.Ridge(x, split.groups).standardised
-    theirs = (
-        LogisticRegression(C=10).fit(scaled, split.targets.argmax(axis=1)).predict_proba(scaled)
-    )
-    assert np.exp(ours) / np.exp(ours).sum(axis=1, keepdims=True) == pytest.approx(theirs, abs=0.01)
-
-
-def test_the_better_head_is_chosen_and_a_useless_view_gets_no_share(split):
-    noise = np.random.default_rng(0).normal(size=(2, 120, 8)).astype("f")
-    x = 3 * split.targets @ np.eye(3, 8, dtype="f") + noise[0]
-    for scores, name in (([1, 0], "logistic"), ([0, 1], "ridge")):
-        assert name in heads.best_head(x, split, lambda *_, s=scores: s.pop(0)).description
-    both = [heads.ridge_head(features, split) for features in (x, noise[1])]
-    assert heads.shares(both, split).tolist() == [1, 0]
-
-
-@pytest.mark.parametrize(
-    ("verified", "shifts"), [(0, [1, 2]), (40, [1])], ids=["random", "systematic"]
-)
-def test_vetting_mends_wrong_labels_and_spares_verified_ones(split, verified, shifts):
-    given = split.targets.copy()
-    for row in [0, *range(verified, len(split), 5)]:
-        given[row] = np.roll(split.targets[row], shifts[row % len(shifts)])
-    trusted = np.arange(len(split)) < verified
-    vetted = label_noise.vet_labels(replace(split, targets=given, verified=trusted)).targets
-    assert (vetted[trusted] == given[trusted]).all()
-    assert (vetted.argmax(axis=1) == split.targets.argmax(axis=1))[~trusted].mean() > 0.95
-
-
-def test_vetting_leaves_labels_alone_when_the_sound_says_nothing(split):
-    noise = np.random.default_rng(0).normal(size=(len(split), 50))
-    vetted = label_noise.vet_labels(
-        replace(split, verified=np.zeros(len(split), bool)), lambda _: noise
-    )
-    assert (vetted.targets.argmax(axis=1) == split.targets.argmax(axis=1)).mean() > 0.95
+def test_a_history_may_be_any_table():
+    table = pd.DataFrame({"epoch": [1, 2], "loss": [0.5, 0.25]})
+    for given in (table, table.set_index("epoch"), table.to_dict("list"), table.to_dict("records")):
+        assert loop.table_of(given).equals(table)
