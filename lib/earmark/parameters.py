@@ -22,14 +22,6 @@ Example:
     dropout: em.Fraction = 0.1
 """
 
-Count = Annotated[int, Field(ge=1)]
-Index = Annotated[int, Field(ge=0)]
-Rate = Annotated[int, Field(ge=1000, le=384000)]
-Amount = Annotated[float, Field(ge=0, allow_inf_nan=False)]
-Positive = Annotated[float, Field(gt=0, allow_inf_nan=False)]
-Share = Fraction
-Counts = Annotated[list[Count], Field(min_length=1)]
-
 SAFE_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,79}")
 
 
@@ -79,7 +71,7 @@ def _annotated_type(annotation: ast.expr) -> Any:
     for module in (pydantic, typing):
         known |= {name: getattr(module, name) for name in used.intersection(module.__all__)}
     try:
-        return eval(text, globals() | known)
+        return eval(text, known)
     except NameError, AttributeError:
         return Any
 

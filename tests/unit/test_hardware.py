@@ -2,8 +2,8 @@ from pathlib import Path
 
 import pytest
 
-from earmark.pipeline import pools
-from earmark.pipeline.pools import LocalPool, share_out
+from earmark.pipeline import execute
+from earmark.pipeline.execute import LocalPool, share_out
 from earmark.pipeline.step import Step
 from earmark.system import hardware
 from earmark.training.provenance import provenance
@@ -39,7 +39,7 @@ def two_gpus(monkeypatch):
     monkeypatch.setattr(hardware, "cores", lambda: 8)
     monkeypatch.setattr(hardware, "memory", lambda: 64 * 2**30)
     trial = "import os; assert os.environ['CUDA_VISIBLE_DEVICES'] == '1'"
-    monkeypatch.setattr(pools, "TRIALS", {"torch": trial, "tensorflow": "1 / 0"})
+    monkeypatch.setattr(execute, "TRIALS", {"torch": trial, "tensorflow": "1 / 0"})
 
 
 def started(frameworks, jobs=None):

@@ -10,8 +10,7 @@ from helpers import until
 
 from earmark.pipeline import preload
 from earmark.system import processes
-from earmark.system.forkserver import ForkServer, WorkerDiedError
-from earmark.system.processes import spread
+from earmark.system.processes import ForkServer, WorkerDiedError, spread
 
 
 def has_ended(pid):

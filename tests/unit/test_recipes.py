@@ -3,13 +3,16 @@ import math
 import re
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, beeps
 from papermill.translators import PythonTranslator
 from pydantic_core import to_jsonable_python
 
+from earmark.data.options import DataOptions
 from earmark.errors import EarmarkError
 from earmark.parameters import checked, declared
 from earmark.pipeline.recipe import load_recipe
+from earmark.pipeline.sweeps import kind_of, suited
+from earmark.readers.reading import read_layout
 
 SHIPPED = sorted(path.stem for path in (ROOT / "params").glob("*.yaml"))
 
@@ -106,3 +109,19 @@ def test_a_parameter_is_held_to_its_annotation(annotation, good, bad):
     for value in bad:
         with pytest.raises(EarmarkError, match="x: should"):
             checked("x", value, kind)
+
+
+@pytest.mark.parametrize(
+    ("seconds", "members"), [(0.3, ["detector"]), (1.2, ["yamnet", "detector"])]
+)
+def test_quick_chooses_its_members_by_the_events(tmp_path, seconds, members):
+    kind = kind_of(read_layout(str(beeps(tmp_path, recordings=2, length=seconds)), DataOptions()))
+    assert list(suited(load_recipe("quick"), kind).members) == members
+    assert len(suited(load_recipe("quick", [f"yamnet.suits={kind}"]), kind).members) == 2
+    recipe = suited(load_recipe("quick"), "clips")
+    assert (list(recipe.members), recipe.notes) == (["yamnet"], [])
+
+
+def test_a_notebook_that_samples_events_suits_short_ones_by_default():
+    changes = ["detector.suits=null"]
+    assert list(suited(load_recipe("quick", changes), "short events").members) == ["detector"]

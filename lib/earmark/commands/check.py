@@ -7,7 +7,7 @@ from earmark.pipeline.progress import decoding_bar
 from earmark.pipeline.recipe import data_settings
 from earmark.readers.reading import read_dataset, read_layout
 from earmark.system import written
-from earmark.system.terminal import console, print_facts, print_lines
+from earmark.system.terminal import print_facts, print_lines
 
 KIND = "clip table"  # --csv replaces no other output of Earmark's
 
@@ -18,7 +18,7 @@ def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
     settings = data_settings(changes)
     layout = read_layout(data, settings.data)
     files = len({row.path for row in layout.listings})
-    console.print(f"The labels of {files:,} files are in order.")
+    print_lines([f"The labels of {files:,} files are in order."])
     with decoding_bar() as progress:
         dataset = read_dataset(layout, settings.data, fold_count=settings.folds, progress=progress)
     print_facts(dataset.summary())

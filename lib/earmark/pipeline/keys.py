@@ -22,7 +22,7 @@ FRAMEWORKS = {
 # holds what they chose. A module that a cell names itself is covered all the same.
 BEFORE_A_STEP = (
     r"__init__|cli|commands|pipeline|migration|errors|readers|data/(scan_audio|options)"
-    r"|inference/listing|system/(downloads|shipped|processes|forkserver|written)"
+    r"|inference/listing|system/(downloads|shipped|processes|written)"
 )
 # These show, judge, record or use what was trained, so only an analysis's key covers them.
 AFTER_TRAINING = (

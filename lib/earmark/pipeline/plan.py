@@ -132,7 +132,7 @@ class _Planner:
 
     def add_pseudo_labelling(self, student: str, teachers: list[Step], settings: Tree) -> Step:
         """One fold's teachers label the audio. Students of the same teachers share the table."""
-        notebook, dataset = self.recipe.notebook(PSEUDO_LABELLER), self.dataset
+        notebook, dataset = self.recipe.reader.notebook(PSEUDO_LABELLER), self.dataset
         audio = [(path, file_stamp(dataset.root / path)[:2]) for path in dataset.unlabelled]
         groups = (dataset.group_rules, dataset.test[["group", "source"]].to_csv())
         shaping = (keys.training_key(notebook, self.out), audio, groups)
@@ -152,8 +152,8 @@ class _Planner:
         )
 
         def add(name: str, values: Tree, needs: list[Step], **changes: Any) -> None:
-            notebook = self.recipe.notebook(name)
-            values = self.recipe.defaults(notebook) | values
+            notebook = self.recipe.reader.notebook(name)
+            values = self.recipe.reader.settings(name, notebook, {}) | values
             code = keys.analysis_key(notebook, self.out)
             self.add(self.step(name, notebook, values, needs, name, code, everything), **changes)
 

@@ -9,7 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from earmark.system import hardware
-from earmark.system.forkserver import ForkServer
+from earmark.system.processes import ForkServer
 
 PACKAGE = Path(__file__).parents[1]
 FORKS_SAFELY = sys.platform == "linux"  # macOS's system libraries don't, once they are loaded

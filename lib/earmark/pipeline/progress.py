@@ -26,9 +26,7 @@ class Estimate:
         self.began: dict[str, float] = {}
         self.ends: dict[str, float] = {}  # when running folds should end
         self.lengths: dict[str, float] = {}  # seconds for one whole fold of each member
-        self.found_at: dict[str, int] = {}
-        self.first_move: dict[str, tuple[float, int]] = {}
-        self.skipped: dict[str, float] = {}  # seconds of work that a resumed fold was spared
+        self.timed_from: dict[str, tuple[float, int]] = {}  # a time, and the steps done by then
         self.jobs = 1
 
     def start(self, step: Step, now: float) -> None:
@@ -37,32 +35,23 @@ class Estimate:
             self.jobs = max(self.jobs, len(self.began))
 
     def advance(self, step: Step, done: int, steps: int, now: float) -> None:
-        """Timing begins when the count first moves: until then it may be an earlier attempt's."""
-        if step.name not in self.began or done == self.found_at.setdefault(step.name, done):
+        if step.name not in self.began or done < min(WARM_UP, steps / 100):
             return
-        if done < min(WARM_UP, steps / 100):
-            return
-        then, earlier = self.first_move.setdefault(step.name, (now, done))
+        then, earlier = self.timed_from.setdefault(step.name, (now, done))
         if earlier < done < steps and now >= then + SECONDS_TO_TIME:
             pace = (now - then) / (done - earlier)
             self.ends[step.name] = now + (steps - done) * pace
-            self.skipped[step.name] = max(earlier * pace - (then - self.began[step.name]), 0)
-            self._measure(step, self.ends[step.name])
-
-    def _measure(self, step: Step, end: float) -> None:
-        self.lengths[step.member] = end - self.began[step.name] + self.skipped.get(step.name, 0)
+            spent = self.ends[step.name] - self.began[step.name]
+            self.lengths[step.member] = max(spent, steps * pace)  # the latter, if it was resumed
 
     def finish(self, step: Step, now: float, *, failed: bool) -> None:
-        if not step.trains:
+        if self.unfinished.pop(step.name, None) is None:
             return
-        if not failed:
-            self._measure(step, now)
-        del self.began[step.name]
-        self.unfinished = {
-            name: other
-            for name, other in self.unfinished.items()
-            if name != step.name and not (failed and step.name in other.needs)
-        }
+        spent = now - self.began.pop(step.name)
+        if failed:
+            self.unfinished = {k: s for k, s in self.unfinished.items() if step.name not in s.needs}
+        else:
+            self.lengths[step.member] = max(spent, self.lengths.get(step.member, 0))
 
     def seconds_left(self, now: float) -> float | None:
         """None while any member that has folds to train is yet to be timed."""
@@ -106,6 +95,7 @@ class Board:
         return f"about {duration(seconds)} left" if seconds and seconds >= 1 else ""
 
     def start(self, step: Step) -> None:
+        (step.folder / PROGRESS).unlink(missing_ok=True)  # an earlier attempt's count
         self.tasks[step.name] = self.bars.add_task(step.name, total=None, note="")
         self.estimate.start(step, time.monotonic())
 
@@ -115,9 +105,8 @@ class Board:
             if at := read_json(step.folder / PROGRESS):
                 self.estimate.advance(step, at["step"], at["steps"], now)
                 note = f"step {at['step']:,} of {at['steps']:,}"
-                self.bars.update(
-                    self.tasks[step.name], completed=at["step"], total=at["steps"], note=note
-                )
+                task = self.tasks[step.name]
+                self.bars.update(task, completed=at["step"], total=at["steps"], note=note)
                 notes.append(f"{step.name}: {note}")
         left = self._left()
         self.bars.update(self.total, completed=self.finished, note=left)

@@ -10,15 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    Field,
-    NonNegativeInt,
-    PositiveInt,
-    ValidationError,
-)
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, ValidationError
 from pydantic_core import to_jsonable_python
 from ruamel.yaml import YAML, YAMLError
 
@@ -40,6 +32,7 @@ DATA_PATHS = ("corrections", "exclusions", "reviews", "reviewed_audio")
 PSEUDO_LABELLER = "09_pseudo_label"
 
 Tree = dict[str, Any]
+Index = Annotated[int, Field(ge=0)]
 Rate = Annotated[int, Field(ge=1000, le=384000)]
 Values = Annotated[list[Any], Field(min_length=1)]
 Kind = Literal["clips", "multi-label clips", "short events", "long events"]
@@ -63,9 +56,9 @@ class BlendSpec(Settings):
 class RecipeSettings(Settings):
     format: int = FORMAT
     description: str = ""
-    seed: NonNegativeInt | Annotated[list[NonNegativeInt], Field(min_length=1)] = 0
+    seed: Index | Annotated[list[Index], Field(min_length=1)] = 0
     folds: Annotated[int, Field(ge=2, le=100)] = 5
-    only_folds: Annotated[list[NonNegativeInt], BeforeValidator(_listed)] = []
+    only_folds: Annotated[list[Index], BeforeValidator(_listed)] = []
     metric: Annotated[str, AfterValidator(metric_name)] = ""
     final_fit: bool = False
     data: DataOptions = DataOptions()
@@ -111,16 +104,11 @@ class Recipe:
     members: dict[str, MemberSpec]
     blends: dict[str, BlendSpec]
     notes: list[str]
+    reader: Reader
 
     @property
     def seeds(self) -> list[int]:
         return _listed(self.top.seed)
-
-    def notebook(self, name: str) -> NotebookFile:
-        return read_notebook(shipped.find("notebooks", name, self.path.parent))
-
-    def defaults(self, notebook: NotebookFile) -> Tree:
-        return _Reader(self.path.parent, ()).settings(notebook.path.stem, notebook, {})
 
     def resolved(self, home: Path) -> str:
         """YAML with every default filled in: a recipe itself, once it is saved in `home`."""
@@ -152,7 +140,7 @@ def load_recipe(name: str, changes: Sequence[str] = (), *, has_events: bool = Fa
     """
     path = shipped.find("params", name)
     tree = _read_tree(path, ())
-    reader = _Reader(path.parent, changes)
+    reader = Reader(path.parent, changes)
     top, members, notes = reader.top(tree), {}, []
     for member, given in top.members.items():
         if given is not None:
@@ -171,12 +159,12 @@ def load_recipe(name: str, changes: Sequence[str] = (), *, has_events: bool = Fa
     blends = {safe_name("blends", name): blend for name, blend in top.blends.items() if blend}
     for name, blend in blends.items():
         _require_known(f"blends.{name}.weights.", blend.weights, top.members)
-    return Recipe(path, top, members, blends or {"fitted": BlendSpec(fitted=True)}, notes)
+    return Recipe(path, top, members, blends or {"fitted": BlendSpec(fitted=True)}, notes, reader)
 
 
 def data_settings(changes: Sequence[str]) -> RecipeSettings:
     """The top-level settings alone, for reading data without a recipe."""
-    return _Reader(Path.cwd(), changes).top({"members": {}})
+    return Reader(Path.cwd(), changes).top({"members": {}})
 
 
 def _read_tree(path: Path, above: tuple[Path, ...]) -> Tree:
@@ -232,7 +220,7 @@ def _parsed_change(change: str) -> tuple[str, Any]:
     return key, read_yaml(text, f"--set {key}") if text else ""
 
 
-class _Reader:
+class Reader:
     """Reads the parts of a recipe that lies in `folder`, with the changes of `--set`."""
 
     def __init__(self, folder: Path, changes: Sequence[str]) -> None:
@@ -363,7 +351,7 @@ class _Reader:
         return (self.located(source), own) if source and not settings["weights"] else None
 
     def _pseudo(self, where: str, given: Tree) -> Tree:
-        rounds = checked(f"{where}.rounds", given.get("rounds", 1), PositiveInt)
+        rounds = checked(f"{where}.rounds", given.get("rounds", 1), Annotated[int, Field(ge=1)])
         notebook = self.notebook(PSEUDO_LABELLER)
         own = self.settings(where, notebook, given, "rounds", "member_names", "table")
         return {"rounds": rounds} | own

@@ -13,7 +13,7 @@ from earmark.data.out_folder import RECIPE, claimed, keep_edits, require_usable
 from earmark.errors import EarmarkError
 from earmark.evaluation.leaderboard import caption, leaderboard
 from earmark.evaluation.targets import target_kind
-from earmark.pipeline import keys, pools, reuse, trunk_check
+from earmark.pipeline import execute, keys, reuse, trunk_check
 from earmark.pipeline.plan import Plan, make_plan
 from earmark.pipeline.preload import preload
 from earmark.pipeline.progress import Board, decoding_bar
@@ -26,8 +26,7 @@ from earmark.readers.published import data_name
 from earmark.readers.reading import as_source, read_dataset, read_layout
 from earmark.system import written
 from earmark.system.files import write_json
-from earmark.system.forkserver import ForkServer, WorkerDiedError
-from earmark.system.processes import heartbeat
+from earmark.system.processes import ForkServer, WorkerDiedError, heartbeat
 from earmark.system.terminal import console, print_facts, print_lines, print_table
 
 RESULTS = {
@@ -96,7 +95,10 @@ def _prepare_notebooks(
     names = [name for name in (kind.eda, kind.audit, kind.ensemble) if name]
     if any(spec.teachers for spec in recipe.members.values()):
         names.append(PSEUDO_LABELLER)
-    notebooks = [*(spec.notebook for spec in recipe.members.values()), *map(recipe.notebook, names)]
+    notebooks = [
+        *(spec.notebook for spec in recipe.members.values()),
+        *map(recipe.reader.notebook, names),
+    ]
     if server:
         preload(
             server, sorted({name for own in notebooks for name in keys.library_modules(own, out)})
@@ -146,19 +148,21 @@ def _run_pending(
         console.print(f"All {done} notebooks are up to date.")
         return {}
     with (
-        pools.dask(scheduler, jobs) if scheduler else pools.local(plan.steps, jobs, server) as pool
+        execute.dask(scheduler, jobs)
+        if scheduler
+        else execute.local(plan.steps, jobs, server) as pool
     ):
         console.print(f"Running {len(pending)} notebooks ({done} up to date): {pool.description}.")
         return _run_steps(pending, pool, plan.out)
 
 
-def _run_steps(waiting: list[Step], pool: pools.Pool, out: Path) -> dict[str, Failure]:
+def _run_steps(waiting: list[Step], pool: execute.Pool, out: Path) -> dict[str, Failure]:
     """Start each step once it is ready. A failure stops only the steps that need that one.
 
     Leaving, by Ctrl-C too, stops the heartbeat and so the kernels.
     """
     unfinished, board = {step.name for step in waiting}, Board(waiting)
-    running: dict[pools.Outcome, Step] = {}
+    running: dict[execute.Outcome, Step] = {}
     failures: dict[str, Failure] = {}
     with heartbeat(out) as run, board.bars:
         while True:

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from earmark.errors import OLD_IMPORTS
 from earmark.system.files import read_json, write_json
 
 STAMP = "step.json"
@@ -29,8 +28,6 @@ class Failure:
         if any(sign in text for sign in FULL_MEMORY):
             advice = "Use fewer --jobs or a smaller batch_size, and run again."
             return cls(cell, f"Most likely out of memory ({detail}). {advice}")
-        if kind == "ImportError" and "from 'earmark" in text:
-            return cls(cell, f"{detail}. {OLD_IMPORTS}")
         return cls(cell, message if kind == "EarmarkError" else f"{kind}: {detail}")
 
     @classmethod
