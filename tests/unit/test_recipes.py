@@ -37,7 +37,7 @@ def test_a_resolved_recipe_is_the_same_recipe(tmp_path, name):
         ("waveform-16000.steps=5", "Unknown key waveform-16000. Did you mean 'waveform'"),
         ("steps=many", "members.logmel.steps: should be a valid integer"),
         ("steps=true", "members.logmel.steps: should be a number"),
-        ("steps=0", "greater than or equal to 1"),
+        ("steps=0", "greater than 0"),
         ("frontend=log-mel", "Did you mean 'logmel'"),
         ("folds=1", "folds: should be greater"),
         ("seed=[a]", "seed"),

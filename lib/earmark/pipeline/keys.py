@@ -54,7 +54,7 @@ def training_files(notebook: NotebookFile, out: Path) -> dict[str, str]:
 def analysis_key(notebook: NotebookFile, out: Path) -> str:
     """Covers what is shown too, and Earmark's modules to the letter."""
     library = _library(imported_names(notebook, out), BEFORE_A_STEP)
-    return digest(_own_shapes(notebook, out, "parameters"), library)
+    return digest(_own_shapes(notebook, out), library)
 
 
 def imported_names(notebook: NotebookFile, out: Path, *skipped_tags: str) -> list[str]:
