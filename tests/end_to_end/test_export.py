@@ -213,7 +213,6 @@ def test_the_notebook_submits_from_its_wheels_with_no_network(tmp_path):
     folder, work = tmp_path / "input/datasets/someone/my entry", tmp_path / "working"
     model = tone_model(tmp_path / "model", birdclef.CLASSES, multilabel=True)
     assert "On Kaggle" in earmark("export", model, folder, "--wheels")
-    assert "Fetching" not in earmark("export", model, folder)
     python = fresh(python312(), tmp_path / "env", "papermill", "ipykernel")
     assert not {"av", "onnxruntime", "soxr"} & {
         package["name"] for package in json.loads(run(python, "-m", "pip", "list", "--format=json"))

@@ -51,10 +51,7 @@ def export(
     if not pythons or (trust_code and pythons == [sysconfig.get_python_version()]):
         remark = kaggle.time_estimate(card, trust_code=trust_code)  # it also proves that it loads
     old_wheels: Files = {path: path for path in earlier if path.suffix == ".whl"}
-    asked = folder / "requirements.txt"
-    if wheels is None and old_wheels and asked.is_file() and asked.read_text() == files[asked]:
-        files |= old_wheels
-    elif wheels is None:
+    if wheels is None:
         facts = read_json(out.expanduser() / EXPERIMENT_MARKER)
         wheels = bool(old_wheels or facts.get("submission_header"))
     with tempfile.TemporaryDirectory() as scratch:

@@ -3,7 +3,6 @@
 import base64
 import io
 import json
-import shlex
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
@@ -28,24 +27,10 @@ PICTURE_WIDTH, N_FFT, DECIBELS = 320, 256, 60
 
 
 class NextRound(NamedTuple):
-    """The arguments of `earmark run` that train again, and the earlier rounds' tables."""
+    """The file name that the page saves its verdicts under, and the command that trains on them."""
 
-    recipe: str = "RECIPE"
-    data: str = "DIR"
-    out: str = "NEW_OUT"
-    reviews: tuple[str, ...] = ()
-
-    @property
-    def table(self) -> str:
-        """A name for this round's verdicts, so that they don't replace an earlier round's."""
-        names = ["verdicts.csv", *(f"verdicts-{n + 2}.csv" for n in range(len(self.reviews)))]
-        return next(name for name in names if name not in [Path(p).name for p in self.reviews])
-
-    @property
-    def command(self) -> str:
-        reviews = json.dumps([*self.reviews, self.table], ensure_ascii=False)
-        options = ["--data", self.data, "--out", self.out, "--set", f"data.reviews={reviews}"]
-        return shlex.join(["earmark", "run", self.recipe, *options])
+    table: str = "verdicts.csv"
+    command: str = "earmark run RECIPE --data DIR --out NEW_OUT --set data.reviews=verdicts.csv"
 
 
 def chosen(search: Search, most: int) -> list[Hit]:
@@ -98,8 +83,7 @@ def page(
         "classes": ensemble.classes,
         "escaped": [(text, escape_formula(text)) for text in dict.fromkeys(texts)],
         "exported": next_round is None,
-        "table": (next_round or NextRound()).table,
-        "command": (next_round or NextRound()).command,
+        **(next_round or NextRound())._asdict(),
         "hits": [made[hit] for hit in hits if hit in made],
     }
     inert = json.dumps(data).replace("<", "\\u003c")
@@ -131,7 +115,7 @@ def _card(hit: Hit, start: float, samples: np.ndarray, rate: int, played: int) -
     return hit.event._asdict() | {
         "seconds": seconds,
         "box": box,
-        "sound": base64.b64encode(_mp3(sound, played)).decode(),
+        "sound": base64.b64encode(mp3(sound, played)).decode(),
         "picture": base64.b64encode(_png(_spectrogram(samples, box))).decode(),
     }
 
@@ -142,7 +126,8 @@ def _within(values: np.ndarray, box: list[float]) -> np.ndarray:
     return values[first : max(int(box[1] * len(values)) - 2, first + 1)]
 
 
-def _mp3(samples: np.ndarray, rate: int) -> bytes:
+def mp3(samples: np.ndarray, rate: int) -> bytes:
+    """The content of an MP3 file of these mono samples."""
     frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "fltp", "mono")
     frame.sample_rate = rate
     with av.open(file := io.BytesIO(), "w", "mp3") as container:

@@ -40,14 +40,14 @@ def _is_whole(place: Path) -> bool:
 
 def _convert(out: Path, places: dict[Path, Path]) -> None:
     from earmark.evaluation import predictions
-    from earmark.migration import densenet, transfer
+    from earmark.migration import networks
     from earmark.training import saving
 
     dataset = Dataset.load(out)
     for folder, place in places.items():
         old, stored = read_json(folder / CARD), predictions.read(folder / "oof.csv")
         try:
-            model = (densenet if old["kind"] == "densenet" else transfer).model_of(folder, old)
+            model = networks.model_of(folder, old)
         except Exception as error:  # a damaged file can fail in any of several libraries
             raise EarmarkError(f"The model in {folder} can't be read: {error!r}") from error
         clips = dataset.split(dataset.train.loc[stored.index], old["sample_rate"])

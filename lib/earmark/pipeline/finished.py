@@ -1,6 +1,8 @@
 """A finished experiment's blend, or one member, as one card. It is quick to import."""
 
+import json
 import re
+import shlex
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -79,8 +81,12 @@ def next_round(out: Path) -> NextRound | None:
     name = re.sub(r"-round\d+$", "", out.name)
     folders = (out.with_name(f"{name}-round{number}") for number in count(2))
     new = next(folder for folder in folders if not folder.exists())
-    reviews = tuple(str((out / table).resolve()) for table in earlier)
-    return NextRound(str(out / RECIPE), data, str(new), reviews)
+    reviews = [(out / path).resolve() for path in earlier]
+    names = ["verdicts.csv", *(f"verdicts-{n + 2}.csv" for n in range(len(reviews)))]
+    table = next(name for name in names if name not in [path.name for path in reviews])
+    change = "data.reviews=" + json.dumps([*map(str, reviews), table], ensure_ascii=False)
+    words = ["earmark", "run", out / RECIPE, "--data", data, "--out", new, "--set", change]
+    return NextRound(table, shlex.join(map(str, words)))
 
 
 def _exported_card(folder: Path) -> Card:
