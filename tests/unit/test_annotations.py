@@ -7,7 +7,7 @@ import pytest
 from helpers import clips, read, tone, tones, write_rows
 
 from earmark.data.dataset import Dataset
-from earmark.data.folds import balanced_folds
+from earmark.data.folds import assign_folds
 from earmark.data.options import DataOptions
 from earmark.data.summary import remarks
 from earmark.errors import EarmarkError
@@ -193,7 +193,7 @@ def test_clips_that_are_already_cut(tmp_path):
 
 def test_folds_spread_events_and_keep_groups():
     counts = np.array([[9, 0], [0, 1], [9, 0], [0, 1], [0, 0], [0, 0]])
-    folds = balanced_folds(counts, counts.any(axis=1), [0, 1, 2, 3, 4, 4], 2)
+    folds = assign_folds(counts, np.ones(6), [0, 1, 2, 3, 4, 4], 2)
     assert folds[0] != folds[2] and folds[1] != folds[3] and folds[4] == folds[5]
 
 

@@ -8,7 +8,7 @@ import pytest
 from helpers import beeps, clips, read, tone, tones, write_rows
 
 from earmark.data.dataset import Dataset
-from earmark.data.group_rules import clock_time
+from earmark.data.groups import clock_time
 from earmark.data.pseudo import with_pseudo_labels
 from earmark.pseudo_labelling import Teachers
 from earmark.readers.demo import write_wav

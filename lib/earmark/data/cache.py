@@ -6,7 +6,7 @@ An entry is written whole or not at all, and never changed, so runs share the ca
 import mmap
 import struct
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -64,11 +64,3 @@ def load(path: Path) -> Entry | None:
         _checked.add((path, len(raw)))
     values = np.frombuffer(raw, dtype.rstrip(b"\0").decode(), offset=HEADER.size)
     return Entry(values.reshape((rows, columns) if columns else rows), scale)
-
-
-def fetch(kind: str, audio_id: str, make: Callable[[], Entry]) -> Entry:
-    """The cached entry, built by `make` if need be."""
-    path = entry_path(kind, audio_id)
-    if (entry := load(path)) is None:
-        save(path, entry := make())
-    return entry

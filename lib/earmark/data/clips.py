@@ -132,9 +132,9 @@ class Clips:
 
     def derived(self, kind: str, make: Callable[[Wave], np.ndarray], row: int) -> np.ndarray:
         """`make` of one clip, computed once for all folds and experiments that name this `kind`."""
-        entry = cache.fetch(
-            self.kind(kind), self.clip_id(row), lambda: cache.Entry(make(self.wave(row)))
-        )
+        path = cache.entry_path(self.kind(kind), self.clip_id(row))
+        if (entry := cache.load(path)) is None:
+            cache.save(path, entry := cache.Entry(make(self.wave(row))))
         return entry.values
 
     def kind(self, name: str) -> str:

@@ -23,30 +23,13 @@ from earmark.system import written
 from earmark.system.files import digest, read_json, write_json
 
 FORMAT = 3
-COLUMNS = {
-    "fname": str,
-    "label": str,
-    "split": str,
-    "fold": "Int64",
-    "verified": int,
-    "source": int,
-    "usage": str,
-    "correction": str,
-    "excluded": int,
-    "path": str,
-    "audio_id": str,
-    "seconds": float,
-    "rate": int,
-    "channels": int,
-    "codec": str,
-    "problem": str,
-    "group": str,
-    "annotated": str,
-    "secondary": str,
-    "start": float,
-    "end": float,
-    "scored": int,
-}
+HEADER = (
+    "fname,label,split,fold,verified,source,usage,correction,excluded,path,audio_id,seconds,rate,"
+    "channels,codec,problem,group,annotated,secondary,start,end,scored"
+)
+COLUMNS: dict[str, Any] = dict.fromkeys(HEADER.split(","), str) | {"fold": "Int64"}
+COLUMNS |= dict.fromkeys(["verified", "source", "excluded", "rate", "channels", "scored"], int)
+COLUMNS |= dict.fromkeys(["seconds", "start", "end"], float)
 PLAIN_CLIP = {"annotated": "", "secondary": "", "start": np.nan, "end": np.nan, "scored": 1}
 LATER_COLUMNS = {"group": ""} | PLAIN_CLIP  # an earlier clip table may end before any of these
 EVENT_COLUMNS = {"fname": str, "start": float, "end": float, "label": str, "present": int}
@@ -88,7 +71,7 @@ class Dataset:
             rejected detection, and -1 for a span in which the label is unknown.
         left_out: The problem of each training file that is not in `clips`.
         extras: The tables' unused columns, by `path`. It is not saved.
-        group_rules: How groups are read from paths, as in `group_rules.py`.
+        group_rules: How groups are read from paths, as in `groups.py`.
         submission_cells: The start of the sample submission's second column.
         submission_rows: Its row ids, where each is a window of `submission_window` seconds.
         unlabelled: Paths under `root` that have not been decoded.
@@ -115,9 +98,8 @@ class Dataset:
     unlabelled: list[str] = field(default_factory=list, repr=False)
 
     summary, cautions, remarks = describe.summary, describe.cautions, describe.remarks
-    formats, problem_files = describe.formats, describe.problem_files
-    duplicates, examples = describe.duplicates, describe.examples
-    class_spectra = describe.class_spectra
+    problem_files, duplicates = describe.problem_files, describe.duplicates
+    examples = describe.examples
 
     def __post_init__(self) -> None:
         if lacking := {k: v for k, v in LATER_COLUMNS.items() if k not in self.clips}:
@@ -157,24 +139,22 @@ class Dataset:
 
         A clip with several labels, or with events, is always scored, on the classes that can be.
         """
-        taught = ~self._untaught.any(axis=1) | self.multilabel
-        return self.train.index[taught & (self.train["scored"] == 1)]
+        is_scored = self.train["scored"] == 1
+        return self.train.index[is_scored & (self._scorable.any(axis=1) | self.multilabel)]
 
     @cached_property
     def unscorable(self) -> list[str]:
         """Classes that no model both trains on and is scored on, such as one recording's."""
-        taught = (self.targets(self.train["label"]) > 0) & ~self._untaught
-        taught = taught[(self.train["scored"] == 1).to_numpy()]
-        return [name for name, ok in zip(self.classes, taught.any(axis=0), strict=True) if not ok]
+        scorable = self._scorable[self.train["scored"] == 1].any(axis=0)
+        return np.array(self.classes, object)[~scorable].tolist()
 
     @cached_property
-    def _untaught(self) -> np.ndarray:
-        """(clips, classes): the labels that occur only in the groups of the clip's own fold."""
-        result, groups = self.targets(self.train["label"]) > 0, self.train["source"]
-        held_out = [(self.train["fold"] == fold).to_numpy(bool) for fold in self.folds]
-        taught = [result[~groups.isin(groups[rows]).to_numpy()].any(axis=0) for rows in held_out]
-        for rows, classes in zip(held_out, taught, strict=True):
-            result[rows] &= ~classes
+    def _scorable(self) -> np.ndarray:
+        """(clips, classes): the labels that also occur outside the groups of the clip's fold."""
+        has, groups = self.targets(self.train["label"]) > 0, self.train["source"]
+        result = has.copy()
+        for rows in self.train.groupby("fold").indices.values():
+            result[rows] &= has[~groups.isin(groups.iloc[rows])].any(axis=0)
         return result
 
     def noting(self, *notes: str) -> Dataset:
@@ -210,10 +190,8 @@ class Dataset:
 
     def write_clips(self, path: Path, kind: str = "") -> None:
         """Write the clip table for a spreadsheet. It replaces only our output of this `kind`."""
-        table = self.clips.copy()
-        for name in table.select_dtypes("str"):
-            table[name] = table[name].map(escape_formula)
-        written.write(path, _as_csv(table), kind)
+        table = self.clips.map(lambda cell: escape_formula(cell) if isinstance(cell, str) else cell)
+        written.write(path, _as_csv(table.astype(COLUMNS)), kind)
 
     def save(self, out: Path) -> list[str]:
         """Write the tables into `out`. Gives a sentence on each edited one that was moved aside."""

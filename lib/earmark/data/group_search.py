@@ -1,20 +1,20 @@
 """Choosing what to group the training clips by: a column that names groups, or else a search.
 
-The search tries each rule of `group_rules`, and asks whether clips that share its value sound
+The search tries each rule of `groups.py`, and asks whether clips that share its value sound
 alike. With each class's mean taken from the timbres, a clip's nearest neighbour shares a speaker or
 a recording with it far more often than another clip of that neighbour's class would.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.data.folds import group_numbers, linked
-from earmark.data.group_rules import Rule, RuleReader
-from earmark.data.groups import number_groups, with_group_names
+from earmark.data.groups import Rule, RuleReader, number_groups, with_group_names
 from earmark.data.options import GROUP_COLUMNS, DataOptions
 from earmark.data.timbre import timbres
 from earmark.errors import format_list
@@ -50,50 +50,42 @@ def with_groups(dataset: Dataset, options: DataOptions, folds: int) -> tuple[Dat
     return replace(dataset, clips=clips), folds
 
 
-def _regrouped(dataset: Dataset, name: str, values: pd.Series | str) -> Dataset:
-    """The column that the data was grouped by until now joins the unused ones."""
-    extras = dataset.extras.copy()
-    if dataset.grouped_by:
-        extras[dataset.grouped_by] = dataset.clips.groupby("path")["group"].first()
-    clips = dataset.clips.assign(group=values).fillna({"group": ""})
-    return replace(dataset, clips=clips, grouped_by=name, extras=extras.fillna(""))
-
-
 def _with_usable_column(dataset: Dataset) -> Dataset:
-    """Grouped by the first column with a group's name that can tell folds apart, if any."""
+    """Grouped by the first column with a group's name that joins training clips.
+
+    Failing that, one with a different value for each is kept, since test clips may share those.
+    """
+    if dataset.grouped_by:
+        given = dataset.clips.groupby("path")["group"].first()
+        dataset = replace(dataset, extras=dataset.extras.assign(**{dataset.grouped_by: given}))
     headers = {column_key(header): header for header in dataset.extras}
-    columns = {dataset.grouped_by: dataset.clips["group"]} if dataset.grouped_by else {}
-    for header in filter(None, (headers.get(column_key(name)) for name in GROUP_COLUMNS)):
-        columns[header] = dataset.column(header)
-    unshared = []  # these join no clips here, but may match a pretraining corpus's
-    for header, values in columns.items():
-        groups = group_numbers(values[dataset.clips["split"] == "train"])
-        count = len(set(groups))
-        spread = pd.Series(groups).groupby(dataset.train["label"].to_numpy()).nunique()
-        vague = column_key(header) in ("group", "groupid")
+    usable, labels = {}, dataset.train["label"].to_numpy()
+    keys = dict.fromkeys(map(column_key, filter(None, [dataset.grouped_by, *GROUP_COLUMNS])))
+    for header in filter(None, map(headers.get, keys)):
+        values = dataset.column(header)[dataset.clips["split"] == "train"]
+        groups = pd.Series(group_numbers(values))
+        count, spread = groups.nunique(), groups.groupby(labels).nunique()
+        is_vague = column_key(header) in ("group", "groupid")
         if count == 1:
             dataset = dataset.noting(
-                f"All clips have the same {header}, so the scores may not hold for another."
+                f"All clips have one {header}. Expect lower scores on another."
             )
-        elif vague and count <= len(spread) and (spread == 1).mean() > 0.5:
+        elif is_vague and count <= len(spread) and (spread == 1).mean() > 0.5:
             dataset = dataset.noting(
-                f"The column {header} ({_examples(values)}) sorts whole classes into kinds, so "
-                "the folds ignore it. If it does name recordings or speakers, use "
-                f"--set data.columns.group={header}"
+                f"The column {header} ({_examples(values)}) sorts whole classes into kinds, so the "
+                f"folds ignore it. To group by it, use --set data.columns.group={header}"
             )
-        elif count < len(groups):
-            return _regrouped(dataset, header, values)
         elif (values != "").any():
-            unshared.append((header, values))
-    return _regrouped(dataset, *next(iter(unshared), ("", "")))
+            usable[header] = count < len(groups)
+    header = max(usable, key=usable.__getitem__, default="")
+    clips = dataset.clips.assign(group=dataset.column(header) if header else "")
+    return replace(dataset, clips=clips, grouped_by=header)
 
 
 def _with_found_groups(dataset: Dataset, folds: int) -> Dataset:
     clips = dataset.clips
     train = clips[(clips["split"] == "train") & clips["start"].isna()]  # a cut's group is its file
     rules, values = candidates(dataset, train)
-    if not rules:
-        return dataset
     audible = train[train["problem"] != "silent"]
     audio = replace(dataset, level="robust").split(audible, TIMBRE_RATE)
     grouping, too_coarse = find_leaks(
@@ -129,9 +121,10 @@ def _with_found_groups(dataset: Dataset, folds: int) -> Dataset:
             f"{said} The given folds split these groups and are kept, so the scores may be too "
             "high. For folds that keep each group together, use --set data.columns.fold=''"
         )
-    dataset = replace(dataset, group_rules=[rules[name] for name in names])
-    return _regrouped(dataset, " and ".join(names), groups).noting(
-        f"{said} So each such group stays in one fold. To turn that off, use {NO_GROUPS}"
+    clips, used = clips.assign(group=groups).fillna({"group": ""}), [rules[name] for name in names]
+    dataset = replace(dataset, clips=clips, grouped_by=" and ".join(names), group_rules=used)
+    return dataset.noting(
+        f"{said} So each group stays in one fold. To turn that off, use {NO_GROUPS}"
     )
 
 
@@ -176,26 +169,16 @@ def _follows_label(groups: np.ndarray, classes: np.ndarray) -> bool:
     return _is_lopsided(groups, classes) and len(others) < max(len(largest), LEAST_GROUPS - 1)
 
 
-@dataclass(frozen=True)
-class Likeness:
-    """How often nearest neighbours share a candidate's value, among pairs that could."""
+class Likeness(NamedTuple):
+    """How often nearest neighbours share a candidate's value, and how often they would by chance.
+
+    `evidence` is minus the log of Chernoff's bound on so many matches arising by chance.
+    """
 
     name: str
-    same: float
-    chance: float
-    pairs: int
-
-    @property
-    def effect(self) -> float:
-        return (self.same - self.chance) / max(1 - self.chance, 1e-9)
-
-    @property
-    def evidence(self) -> float:
-        """Minus the log of Chernoff's bound on so many matches arising by chance."""
-        if self.same <= self.chance:
-            return 0.0
-        sides = [(self.same, self.chance), (1 - self.same, 1 - self.chance)]
-        return self.pairs * sum(p * float(np.log(p / q)) for p, q in sides if p > 0)
+    same: float = 0
+    chance: float = 0
+    evidence: float = 0
 
 
 def find_leaks(
@@ -214,7 +197,7 @@ def find_leaks(
     numbers = {name: group_numbers(values) for name, values in candidates.items()}
     rows = _sample(list(numbers.values()), classes)
     grouping, too_coarse, groups = list[Likeness](), list[Likeness](), copies
-    if len(rows) < 2 * LEAST_GROUPS:
+    if not numbers or len(rows) < 2 * LEAST_GROUPS:
         return [], []
     similarity = _similarity(timbres(rows), classes[rows])
     needed = np.log(len(numbers) / FALSE_ALARMS)
@@ -223,7 +206,7 @@ def find_leaks(
         for name, values in numbers.items():
             found = likeness(name, values[rows], classes[rows], groups[rows], similarity)
             effect = STRONG_EFFECT if _is_lopsided(values, classes) else LEAST_EFFECT
-            if found.evidence >= needed and found.effect >= effect:
+            if found.evidence >= needed and _effect(found) >= effect:
                 clear.append(found)
         if not clear:
             return grouping, too_coarse
@@ -231,7 +214,7 @@ def find_leaks(
         values = numbers.pop(best.name)
         joined = linked(groups + 1, values + 1)
         covers_the_rest = np.array_equal(joined, linked(copies + 1, values + 1))
-        few_will_do = covers_the_rest and best.effect >= STRONG_EFFECT
+        few_will_do = covers_the_rest and _effect(best) >= STRONG_EFFECT
         least = LEAST_GROUPS if few_will_do else max(folds, LEAST_GROUPS)
         if joined.max() + 1 >= least and not _follows_label(joined, classes):
             grouping, groups = [best] if covers_the_rest else [*grouping, best], joined
@@ -249,9 +232,15 @@ def likeness(
     chance = (rivals & (values[:, None] == values)).sum(axis=1) / np.maximum(rivals.sum(axis=1), 1)
     counted = (chance > 0) & (chance < 1) & ((neighbour[neighbour] != clip) | (clip < neighbour))
     if not counted.any():
-        return Likeness(name, 0, 0, 0)
-    same = (values == values[neighbour])[counted].mean()
-    return Likeness(name, float(same), float(chance[counted].mean()), int(counted.sum()))
+        return Likeness(name)
+    same, chance = (values == values[neighbour])[counted].mean(), chance[counted].mean()
+    divergence = sum(p * np.log(p / q) for p, q in [(same, chance), (1 - same, 1 - chance)] if p)
+    return Likeness(name, same, chance, counted.sum() * divergence)
+
+
+def _effect(found: Likeness) -> float:
+    """How far the matches are on the way from chance (0) to always (1)."""
+    return (found.same - found.chance) / (1 - found.chance)
 
 
 def _similarity(timbres: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -269,7 +258,7 @@ def _sample(candidates: list[np.ndarray], classes: np.ndarray) -> np.ndarray:
         return np.arange(len(classes))
     random = np.random.default_rng(0)
     shuffled, class_order = random.permutation(len(classes)), random.permutation(classes.max() + 1)
-    share, rows = max(SAMPLE // len(candidates), LEAST_SAMPLE), set()
+    share, rows = max(SAMPLE // max(len(candidates), 1), LEAST_SAMPLE), set()
     for groups in candidates:
         clips = pd.DataFrame({"class": class_order[classes], "group": groups}).iloc[shuffled]
         clips = clips[clips.duplicated("group", keep=False)]

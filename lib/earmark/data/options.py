@@ -5,18 +5,8 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 GROUP_COLUMNS = (
-    "freesound_id",
-    "src_file",
-    "fsID",
-    "group",
-    "group_id",
-    "source_id",
-    "source_file",
-    "recording_id",
-    "video_id",
-    "session_id",
-    "speaker_id",
-    "speaker",
+    *("freesound_id", "src_file", "fsID", "group", "group_id", "source_id", "source_file"),
+    *("recording_id", "video_id", "session_id", "speaker_id", "speaker"),
 )
 
 

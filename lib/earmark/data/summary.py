@@ -1,22 +1,15 @@
 """What is worth knowing about a data set before training on it. These are methods of `Dataset`."""
 
-from contextlib import suppress
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from earmark.errors import format_list
-from earmark.inference.decode import UnreadableAudioError, blocks
-from earmark.inference.waves import downmixed
-from earmark.inference.windows import loud
 
 if TYPE_CHECKING:
     from earmark.data.dataset import Dataset
 
-LOWEST, HIGHEST = 20, 192_000  # hertz
-BANDS_PER_OCTAVE = 6
 ANNOTATED = {"events": "with event times", "clip": "with clip labels only", "reviewed": "reviewed"}
 
 
@@ -77,46 +70,6 @@ def examples(dataset: Dataset, per_class: int = 1) -> pd.DataFrame:
     return pd.concat(chosen).droplevel(1)
 
 
-def class_spectra(dataset: Dataset, most: int = 60) -> pd.DataFrame:
-    """The share of each class's energy in each frequency band, for the first `most` classes.
-
-    There is a row for each class, which sums to 1, and a column for each band, named by its
-    centre in hertz. Only files that are still in the data folder are measured.
-    """
-    clips = dataset.examples(int(np.clip(most // len(dataset.classes), 1, 3)))[:most]
-    top = min(dataset.train["rate"].max() / 2, HIGHEST)
-    edges = np.geomspace(LOWEST, top, round(BANDS_PER_OCTAVE * np.log2(top / LOWEST)) + 1)
-    shares = [_shares(dataset.root / path, edges) for path in clips["path"]]
-    table = pd.DataFrame(shares, clips.index, np.sqrt(edges[:-1] * edges[1:]))
-    return table.dropna().groupby(level=0, sort=False).mean()
-
-
-def _shares(path: Path, edges: np.ndarray) -> np.ndarray:
-    """Each band's part of the energy in the louder frames of a file's first block, or NaN."""
-    block = None
-    with suppress(UnreadableAudioError, OSError):
-        block = next(downmixed(blocks(path), "robust"), None)
-    if block is None:
-        return np.full(len(edges) - 1, np.nan)
-    length = 2 ** round(np.log2(block.rate / 8))
-    samples = np.pad(block.samples - block.samples.mean(), (length // 2, length))
-    frames = np.lib.stride_tricks.sliding_window_view(samples, length)[:: length // 2]
-    frames = frames * np.hanning(length).astype(np.float32)
-    power = np.square(np.abs(np.fft.rfft(frames[loud(np.square(frames).sum(axis=1))]))).sum(axis=0)
-    tops = (np.arange(len(power)) + 0.5) * block.rate / length
-    energy = np.diff(np.interp(edges, tops, np.cumsum(power, dtype=float)))
-    return energy / (energy.sum() or np.nan)
-
-
-def formats(dataset: Dataset) -> pd.DataFrame:
-    """The number of clips in each codec, sample rate and channel count, and of their labels."""
-    decoded = dataset.clips[dataset.clips["audio_id"] != ""]
-    decoded = decoded.assign(label=decoded["label"].where(decoded["split"] == "train"))
-    groups = decoded.groupby(["codec", "rate", "channels"])
-    counts = groups["split"].value_counts().unstack(fill_value=0).add_suffix(" clips")
-    return counts.assign(labels=groups["label"].nunique()).reset_index()
-
-
 def problem_files(dataset: Dataset) -> pd.DataFrame:
     """The files that are damaged, silent, empty or unreadable, and what happens to each."""
     rows = [(name, "train", why, "left out") for name, why in dataset.left_out.items()]
@@ -157,28 +110,26 @@ def remarks(dataset: Dataset) -> list[str]:
 
 def cautions(dataset: Dataset) -> list[str]:
     """Sentences on the classes, groups and labels that bear on how far to trust the scores."""
-    lines, train = list(dataset.notes), dataset.train
+    train = dataset.train
     counts = pd.Series(dataset.targets(train["label"]).sum(axis=0), dataset.classes)
-    if absent := list(counts.index[counts == 0]):
-        lines.append(
-            f"Classes with no audio are not scored ({len(absent):,}): {format_list(absent)}"
-        )
-    if unscorable := [name for name in dataset.unscorable if name not in absent]:
-        lines.append(
-            "Classes that lie in one fold or group are trained on but can't be scored. Each needs "
-            f"clips from elsewhere: {format_list(unscorable)}"
-        )
-    rare = counts.index[counts < len(dataset.folds)].difference(dataset.unscorable)
-    if len(rare) and (train["annotated"] == "").all():  # a recording may hold many events
-        lines.append(f"Classes with fewer clips than folds need more: {format_list(rare)}")
+    absent = list(counts.index[counts == 0])
+    cases = {
+        f"Classes with no audio are not scored ({len(absent):,})": absent,
+        "Classes that lie in one fold or group are trained on but can't be scored. Each needs "
+        "clips from elsewhere": [name for name in dataset.unscorable if name not in absent],
+    }
+    if (train["annotated"] == "").all():  # a recording may hold many events
+        rare = set(counts.index[counts < len(dataset.folds)]) - set(dataset.unscorable)
+        cases["Classes with fewer clips than folds need more"] = sorted(rare)
+    if not dataset.multilabel:
+        new = set(dataset.test["label"]) - {"", *dataset.classes}
+        cases["Test labels that no training clip has count as misses"] = sorted(new)
+    lines = dataset.notes + [f"{text}: {format_list(own)}" for text, own in cases.items() if own]
     if straddling := int((train.groupby("source")["fold"].nunique() > 1).sum()):
         lines.append(
             f"Groups that straddle the given folds: {straddling:,}. The folds are kept, and no "
             "model trains on a group that it is scored on."
         )
-    new = sorted(set(dataset.test["label"]) - {"", *dataset.classes})
-    if new and not dataset.multilabel:
-        lines.append(f"Test labels that no training clip has count as misses: {format_list(new)}")
     if not train["verified"].any():
         lines.append("No clip is verified, so scores are against labels that may be wrong.")
     return lines
