@@ -4,10 +4,10 @@ import wave
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import soxr
 
 from earmark.readers import synth
-from earmark.readers.tables import write_table
 from earmark.system.files import write_text
 
 TRAIN_PER_CLASS, TEST_PER_CLASS = 30, 12
@@ -58,7 +58,8 @@ def write(folder: Path, *, source: bool = False) -> None:
         wrong = not verified and random.random() < WRONG_AMONG_UNVERIFIED
         other = (kind + random.integers(1, 8)) % 8
         train.append((name, classes[other if wrong else kind], int(verified)))
-    write_table(folder / "train.csv", ["fname", "label", "manually_verified"], train)
+    table = pd.DataFrame(train, columns=["fname", "label", "manually_verified"])
+    table.to_csv(folder / "train.csv", index=False)
     if source:
         return
     test = [
@@ -68,9 +69,10 @@ def write(folder: Path, *, source: bool = False) -> None:
     write_wav(folder / "audio_test" / "0b0427e2.wav", np.zeros(0))
     ignored = ["0b0427e2.wav", *(name for name, _ in clips("audio_test", 1))]
     test = sorted(test + [(name, "None", "Ignored") for name in ignored])
-    write_table(folder / "test_post_competition.csv", ["fname", "label", "usage"], test)
-    sample = [(name, " ".join(classes[:3])) for name, _, _ in test]
-    write_table(folder / "sample_submission.csv", ["fname", "label"], sample)
+    table = pd.DataFrame(test, columns=["fname", "label", "usage"])
+    table.to_csv(folder / "test_post_competition.csv", index=False)
+    sample = table[["fname"]].assign(label=" ".join(classes[:3]))
+    sample.to_csv(folder / "sample_submission.csv", index=False)
 
 
 def soundscape(random: synth.Random) -> tuple[np.ndarray, list[tuple[float, float, str]]]:
