@@ -1,4 +1,4 @@
-"""Tables as people save them, read as rows of text, and written back."""
+"""Tables as people save them, read as rows of text."""
 
 import csv
 import io
@@ -15,7 +15,6 @@ import chardet
 from earmark.data import labels
 from earmark.errors import EarmarkError, format_list
 from earmark.inference.text import column_key
-from earmark.system.files import write_text
 
 SUFFIXES = {".csv", ".tsv", ".txt", ".xlsx"}
 ROW_NAMES = {".json": "task", ".textgrid": "entry"}
@@ -176,9 +175,3 @@ def with_label_column(table: Table, columns: list[int]) -> Table:
         for (line, cells), names in zip(table.rows, named, strict=True)
     ]
     return replace(table, header=[*header, "labels" if several else "label"], rows=rows)
-
-
-def write_table(path: Path, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([header, *rows])
-    write_text(path, text.getvalue())
