@@ -1,5 +1,6 @@
 """Bringing OUT in line with a plan: stale training goes aside, and matching training returns."""
 
+from contextlib import suppress
 from pathlib import Path
 
 from earmark.data.out_folder import CHECKPOINT, keep_edits, replaced_path, set_aside, table_name
@@ -63,14 +64,18 @@ def reconcile(plan: Plan) -> list[str]:
 
 
 def _retire(out: Path, folder: Path, planned: Step | None) -> None:
-    """Set a fold aside with its executed notebook. One that has lost files can't come back."""
+    """Set a fold aside with its executed notebook and the tables that include it.
+
+    One that has lost files can't come back.
+    """
     executed = out / "notebooks" / Path(read_json(folder / STAMP).get("notebook", "none")).name
     if planned and planned.stamp():
         (folder / STAMP).unlink()
     if executed.is_file():
         executed.replace(folder / KEPT_NOTEBOOK)
     for table in MEMBER_TABLES:
-        (folder.parent / table).unlink(missing_ok=True)
+        with suppress(FileNotFoundError):
+            (folder.parent / table).replace(folder / f"all-folds-{table}")
     set_aside(out, folder)
     if not any(folder.parent.iterdir()):
         folder.parent.rmdir()

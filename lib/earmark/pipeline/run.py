@@ -95,14 +95,10 @@ def _prepare_notebooks(
     names = [name for name in (kind.eda, kind.audit, kind.ensemble) if name]
     if any(spec.teachers for spec in recipe.members.values()):
         names.append(PSEUDO_LABELLER)
-    notebooks = [
-        *(spec.notebook for spec in recipe.members.values()),
-        *map(recipe.reader.notebook, names),
-    ]
+    notebooks = [spec.notebook for spec in recipe.members.values()]
+    notebooks += map(recipe.reader.notebook, names)
     if server:
-        preload(
-            server, sorted({name for own in notebooks for name in keys.library_modules(own, out)})
-        )
+        preload(server, sorted({m for own in notebooks for m in keys.library_modules(own, out)}))
     for notebook in notebooks:
         keys.require_current_imports(notebook, out)
 
@@ -147,11 +143,8 @@ def _run_pending(
     if not pending:
         console.print(f"All {done} notebooks are up to date.")
         return {}
-    with (
-        execute.dask(scheduler, jobs)
-        if scheduler
-        else execute.local(plan.steps, jobs, server) as pool
-    ):
+    place = execute.dask(scheduler, jobs) if scheduler else execute.local(plan.steps, jobs, server)
+    with place as pool:
         console.print(f"Running {len(pending)} notebooks ({done} up to date): {pool.description}.")
         return _run_steps(pending, pool, plan.out)
 
