@@ -46,7 +46,7 @@ def _asked(dataset: Dataset) -> Shape | None:
     if len(header) < 2:
         is_fsdkaggle2018 = "post_competition" in dataset.description and not dataset.multilabel
         return Shape("ranked", 3) if is_fsdkaggle2018 else None
-    return shape_of(header, dataset.submission_cells or [], dataset.classes, dataset.multilabel)
+    return shape_of(header, dataset.submission_cells, dataset.classes, dataset.multilabel)
 
 
 def submission(dataset: Dataset, predictions: pd.DataFrame) -> pd.DataFrame:

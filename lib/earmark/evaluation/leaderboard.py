@@ -29,7 +29,7 @@ def publish(out: Path, target: Target, members: Members, alone: Blends, blends: 
         seconds = training_seconds(members[member] for member in blend.weights)
         return target.scores(blend.oof) | target.test_scores(blend.test) | {"seconds": seconds}
 
-    record = target.details(first) | {
+    record: dict[str, Any] = target.details(first) | {
         "metric": target.metric,
         "scored_on": target.scored_on,
         "members": {key: row(blend) for key, blend in alone.items()},
@@ -39,7 +39,7 @@ def publish(out: Path, target: Target, members: Members, alone: Blends, blends: 
         record["constant_guess"] = constant
     files = target.files(blends)
     submitting = "submission.csv" in files and len(target.dataset.test) > 0
-    record["verdict"] = _judge(target, alone, blends, submitting, **record["verdict"])
+    record["verdict"] = _judge(target, alone, blends, submitting, record["verdict"])
     recipe = {
         "name": name,
         "powers": first.weights,
@@ -93,7 +93,7 @@ def caption(out: Path) -> str:
 
 
 def _judge(
-    target: Target, alone: Blends, blends: Blends, submitting: bool, **said: list[str]
+    target: Target, alone: Blends, blends: Blends, submitting: bool, said: Mapping[str, list[str]]
 ) -> dict[str, Any]:
     """Which model won, whether by more than noise, and what to submit, after what is `said`."""
     oofs = {name: member.oof for name, member in alone.items()}
