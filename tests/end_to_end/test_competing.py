@@ -1,4 +1,4 @@
-"""Sweeps, pseudo-labels and the final fit, with a member that recalls whatever it has met."""
+"""Sweeps, pseudo-labels and the final fit, with a member that recalls whatever it was trained on."""
 
 import nbformat
 import numpy as np
@@ -11,10 +11,9 @@ from earmark.readers.demo import write_wav
 from earmark.system.files import read_json
 
 NEIGHBOUR = """import numpy as np
-from earmark.experiment import open_experiment
-from earmark.fold import open_fold
+import earmark as em
 
-run = open_fold(open_experiment(out, data, notebook=globals()), member=member, fold=fold, sample_rate=sample_rate, seed=seed)
+run = em.open_fold(em.open_experiment(out, data, notebook=globals()), member=member, fold=fold, sample_rate=sample_rate, seed=seed)
 pitch = lambda samples: np.abs(np.fft.rfft(samples)).argmax()
 known, targets = np.array([pitch(w.normalised()) for w in run.train.waves()]), run.train.targets
 print("TRAINED ON", len(known))
@@ -65,7 +64,7 @@ def test_on_shuffled_labels_students_stay_at_chance(work):
     assert_clean(work / "out/notebooks/09_pseudo_label-student-16000-fold1.ipynb")
 
 
-def test_the_final_fit_has_met_every_clip_and_is_what_predicts(work):
+def test_the_final_fit_is_trained_on_every_clip_and_is_what_predicts(work):
     truth = pd.read_csv(work / "data/train.csv", index_col=0)["label"].rename("t{}".format)
     submitted = pd.read_csv(work / "out/submission.csv", index_col=0)["label"]
     assert (submitted == truth[submitted.index]).all() and len(submitted) == 80
