@@ -105,6 +105,6 @@ def test_weights_come_whole_or_not_at_all(tmp_path, server, monkeypatch):
         weights.locate("cnn14")
     assert not [path for path in (tmp_path / "cache/fetched").iterdir() if path.stat().st_size]
     (site / "w.pth").write_bytes(b"weights")
-    assert weights.locate("cnn14").path.read_bytes() == b"weights"
+    assert weights.locate("cnn14").read_bytes() == b"weights"
     monkeypatch.setenv("EARMARK_WEIGHTS", str(site))
-    assert weights.locate("cnn14").path == site / "w.pth"
+    assert weights.locate("cnn14") == site / "w.pth"
