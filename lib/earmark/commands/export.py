@@ -19,8 +19,8 @@ from earmark.system import written
 from earmark.system.files import file_digest, read_json
 from earmark.system.shipped import PACKAGE, find
 
-SOURCES = ("errors.py", "inference/*.py", "inference/*.html")
-SOURCES += ("system/files.py", "system/hardware.py", "system/written.py")
+SOURCES = ["errors.py", "inference/*.py", "inference/*.html"]
+SOURCES += ["system/files.py", "system/hardware.py", "system/written.py"]
 PACKAGES = ("numpy", "onnxruntime", "av", "soxr")
 OLD_MANIFEST = ".exported.json"  # where release 0.2 listed the files of an export
 PACKAGE_TEXT = '"""The part of Earmark that an exported model runs on."""\n'
