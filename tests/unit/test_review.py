@@ -182,7 +182,10 @@ def test_a_verdict_stays_with_its_own_seasons_recording(tab, tmp_path):
 
 def test_the_command_keeps_earlier_rounds_and_odd_paths(tmp_path, monkeypatch):
     out, first = tmp_path / "it's $HOME-round2", tmp_path / "a, [b]: é/verdicts.csv"
-    write_json(out / "experiment.json", {"format": 2, "root": "../data", "classes": [], "folds_given": False})
+    write_json(
+        out / "experiment.json",
+        {"format": 2, "root": "../data", "classes": [], "folds_given": False},
+    )
     first.parent.mkdir()
     first.touch()
     recipe = load_recipe("sketch", [f"data.reviews=['{first}']"])
