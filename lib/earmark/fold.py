@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from earmark import finishing
+from earmark import saving
 from earmark.backbones.weights import NotFetchedError
 from earmark.data.clips import Clips
 from earmark.data.dataset import PRESENT, Dataset
@@ -25,7 +25,7 @@ from earmark.evaluation.metrics import signed_score
 from earmark.experiment import Experiment, is_interactive
 from earmark.parameters import safe_name
 from earmark.system.files import write_json, write_text
-from earmark.training import loop, reruns, saving, stages
+from earmark.training import loop, stages
 from earmark.training.frozen import Frozen
 from earmark.training.model import Model
 from earmark.training.pretrained import frozen_trunk
@@ -217,14 +217,14 @@ class Fold:
         """
         from earmark.plots.progress import progress_bar
 
-        if reruns.has_begun(learner, stage):
+        if loop.has_begun(learner, stage):
             advice = 'To continue from the trained weights, name a new stage: stage="finetune".'
             if not is_interactive():
                 raise EarmarkError(f"This network was already trained. {advice}")
             print(f"Starting again from the initial weights. {advice}")
         if check_conversion:
             loop.try_conversion(learner, examples)
-        with reruns.from_the_start(learner, stage) if is_interactive() else nullcontext():
+        with loop.from_the_start(learner, stage) if is_interactive() else nullcontext():
             learner.seed(self.seed)
             history = loop.train(
                 learner,
@@ -238,7 +238,7 @@ class Fold:
                 stage=safe_name("stage", stage) if stage else "",
                 progress=progress_bar(schedule.steps) if is_interactive() else None,
             )
-        reruns.mark_trained(learner, stage, history)
+        loop.mark_trained(learner, stage, history)
         return history
 
     def optional_trunk(self, name: str, sample_rate: int) -> Frozen | None:
@@ -278,7 +278,7 @@ class Fold:
         """
         values, cells = self.experiment.cells.used()
         fitted = history if isinstance(history, loop.History) else loop.History()
-        with finishing.new_folder(self) as folder:
+        with saving.new_folder(self) as folder:
             self._save(folder, model, test, history, both_poolings)
             for name, module in (weights or {}).items():
                 stages.as_stage(module).save_weights(folder / name)
@@ -307,12 +307,12 @@ class Fold:
         if all(isinstance(own, Model) for own in models):
             if isinstance(history, loop.History) and is_interactive():
                 parts = [stage for own in models for stage in own.stages]
-                reruns.require_trained((v for part in parts for v in part.variables), history)
-            finishing.save_models(self, folder, models, both_poolings)
+                loop.require_trained((v for part in parts for v in part.variables), history)
+            saving.save_models(self, folder, models, both_poolings)
         elif isinstance(model, np.ndarray) and self.events is None:
-            finishing.write_tables(self, folder, model, np.asarray(test))
+            saving.write_tables(self, folder, model, np.asarray(test))
         elif callable(model) and not hasattr(model, "state_dict") and not hasattr(model, "layers"):
-            finishing.save_function(self, folder, model)
+            saving.save_function(self, folder, model)
         else:
             raise EarmarkError(
                 f"run.finish can't save a {type(model).__name__} here. Give it a model, as in "

@@ -1,14 +1,17 @@
 """Notebooks without the runner, and Earmark outside its checkout."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
 import sysconfig
 
+import numpy as np
 import pytest
 from helpers import ROOT, assert_clean, earmark, rows_of, tones
 
+import earmark as em
 from earmark.system.files import read_json
 
 
@@ -63,20 +66,24 @@ def test_the_analysis_is_of_the_users_own_members(home):
     ]
 
 
-def test_running_a_notebook_again_keeps_the_earlier_training(tmp_path):
+def test_a_second_training_keeps_the_first_and_the_analysis_finds_the_users_data(tmp_path):
+    data, out = tones(tmp_path / "data"), tmp_path / "out"
     for trees in (3, 4):
-        papermill(
-            "06_train_mfcc_forest",
-            tmp_path,
-            data=tones(tmp_path / "d"),
-            out=tmp_path / "out",
-            trees=trees,
-        )
-    records = [
-        *tmp_path.glob("out/replaced/*/provenance.json"),
-        *tmp_path.glob("out/members/*/*/provenance.json"),
-    ]
+        papermill("06_train_mfcc_forest", tmp_path, data=data, out=out, trees=trees)
+    records = [*out.glob("replaced/*/provenance.json"), *out.glob("members/*/*/provenance.json")]
     assert [read_json(path)["parameters"]["trees"] for path in records] == [3, 4]
+    papermill("04_oof_analysis", tmp_path)
+    assert (out / "suspects.csv").exists() and not (tmp_path / "outputs").exists()
+
+
+def test_a_pickled_function_records_its_python_and_its_packages(tmp_path):
+    experiment = em.open_experiment(tmp_path / "out", tones(tmp_path / "data"), notebook={})
+    run = em.open_fold(experiment, member="mine", fold=1, sample_rate=16000, seed=0)
+    run.finish(lambda clips: np.full((len(clips), 3), 1 / 3))
+    (network,) = read_json(run.folder / "model.json")["networks"]
+    assert platform.python_version().startswith(f"{network['python']}.")
+    assert f"numpy=={np.__version__}" in network["requires"]
+    assert run.predictions().to_numpy() == pytest.approx(1 / 3)
 
 
 def test_an_installed_wheel_runs_a_users_own_notebook(tmp_path):
@@ -116,7 +123,7 @@ def test_an_installed_wheel_runs_a_users_own_notebook(tmp_path):
         "high",
     ]
     assert "commit" not in read_json(out / "members/forest-16000/fold1/provenance.json")["code"]
-    assert "add --trust-code" in earmark("predict", out, data / "test", ok=False)
+    assert "t2.wav" in earmark("predict", out, data / "test")
 
     before = (out / "members/forest-16000/fold1/provenance.json").read_text()
     papermill("06_train_mfcc_forest", tmp_path, out=out, trees=2)

@@ -39,9 +39,9 @@ def _is_whole(place: Path) -> bool:
 
 
 def _convert(out: Path, places: dict[Path, Path]) -> None:
+    from earmark import saving
     from earmark.evaluation import predictions
     from earmark.migration import networks
-    from earmark.training import saving
 
     dataset = Dataset.load(out)
     for folder, place in places.items():

@@ -1,4 +1,4 @@
-"""The training loop of both frameworks: schedule, validation, checkpoints and resuming."""
+"""The training loop of both frameworks: validation, checkpoints, resuming and rerunning."""
 
 import inspect
 import json
@@ -8,6 +8,7 @@ import time
 import uuid
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field
 from itertools import islice
 from pathlib import Path
@@ -24,7 +25,11 @@ from earmark.training.batches import Batch, Batches, in_order
 from earmark.training.schedule import Schedule
 
 HISTORY_POINTS = 50
+TRAINING_PER_SAVING = 50  # checkpoints take at most one part in so many of the time
 LARGEST_LOSS = 1e6
+# So that a training cell can run again, each weight and the optimiser have an attribute with what
+# they held before each stage. Each weight has another, naming the training that it last finished.
+STARTS, TRAINED = "ear_mark_starts", "earmark_trained"
 Arrays = list[np.ndarray]
 Examples = Batches | Iterable[Any]
 
@@ -80,11 +85,11 @@ class History:
     def count(self, loss: float, rows: np.ndarray | None, kept: np.ndarray) -> None:
         self.step += 1
         self.recent.append((loss, 1 - float(kept.mean())))
-        if rows is None:
-            return
-        for counts, counted in ((self.drawn, rows), (self.dropped, rows[~kept])):
-            for row in map(str, counted.tolist()):
-                counts[row] = counts.get(row, 0) + 1
+        if rows is not None:
+            for row, was_kept in zip(map(str, rows.tolist()), kept, strict=True):
+                self.drawn[row] = self.drawn.get(row, 0) + 1
+                if not was_kept:
+                    self.dropped[row] = self.dropped.get(row, 0) + 1
 
     def mark(self, rate: float, validation: float) -> None:
         loss, dropped = np.mean(self.recent, axis=0).tolist()
@@ -119,7 +124,7 @@ def batches_of(examples: Examples, steps: range, seed: int) -> Iterator[Batch]:
         raise EarmarkError("run.fit takes a DataLoader, or a function that returns an em.Batch.")
     random.seed(seed << 32 | steps.start)
     np.random.seed([seed, steps.start])
-    return (Batch(x, y, None, None) for x, y, *_ in islice(_epochs(examples), len(steps)))
+    return (Batch(x, y) for x, y, *_ in islice(_epochs(examples), len(steps)))
 
 
 def _epochs(loader: Iterable[Any]) -> Iterator[Any]:
@@ -176,8 +181,8 @@ def train(
         is_due = now >= next_checkpoint or (last and history.seconds > checkpoint_seconds)
         if checkpoint and is_due:
             _checkpoint(learner, history, best, checkpoint)
-            cost = time.monotonic() - now  # large networks are saved less often
-            next_checkpoint = now + max(checkpoint_seconds, 50 * cost)
+            cost = time.monotonic() - now
+            next_checkpoint = now + max(checkpoint_seconds, TRAINING_PER_SAVING * cost)
         if now >= next_progress or last:
             if folder:
                 write_json(folder / PROGRESS, {"step": history.step, "steps": schedule.steps})
@@ -210,3 +215,45 @@ def _resume(learner: Learner, path: Path) -> tuple[History, Arrays]:
     learner.restore(weights, optimiser)
     history.resumed_at.append(history.step)
     return history, best
+
+
+def has_begun(learner: Learner, stage: str) -> bool:
+    return any(stage in vars(variable).get(STARTS, {}) for variable in learner.variables)
+
+
+def _mark_start(owner: Any, stage: str, value: Any = None) -> Any:
+    """What `owner` held when this stage first began. Any later stage is forgotten."""
+    starts = vars(owner).setdefault(STARTS, {})
+    starts.setdefault(stage, value)
+    for later in list(starts)[list(starts).index(stage) + 1 :]:
+        del starts[later]
+    return starts[stage]
+
+
+@contextmanager
+def from_the_start(learner: Learner, stage: str) -> Iterator[None]:
+    """Train from where this stage first began. If that fails, the weights are put back."""
+    weights, optimiser = learner.state()
+    first = [_mark_start(v, stage, w) for v, w in zip(learner.variables, weights, strict=True)]
+    learner.restore(first, _mark_start(learner.optimiser, stage, optimiser))
+    try:
+        yield
+    except BaseException:
+        learner.restore(weights)
+        raise
+
+
+def mark_trained(learner: Learner, stage: str, history: History) -> None:
+    for variable in learner.variables:
+        _mark_start(variable, stage)
+        vars(variable)[TRAINED] = history.token
+
+
+def require_trained(variables: Iterable[Any], history: History) -> None:
+    """Refuse a model whose weights are not those that `history` describes."""
+    tokens = [vars(variable).get(TRAINED) for variable in variables]
+    if tokens and (None in tokens or history.token not in tokens):
+        raise EarmarkError(
+            "This model is not the one that was trained: a cell has built it, or a part of it, "
+            "again. Run every cell from the one that builds it. Nothing was saved or replaced."
+        )
