@@ -13,6 +13,7 @@ from earmark.inference.windows import Windows
 
 WIDTHS = (64, 128, 128, 256, 256, 512, 512, 512, 512, 512, 512, 1024, 1024)
 TAPS = (6, 8, 10, 13, 14)
+N_FFT, WINDOW, HOP, FRAMES, LOG_OFFSET = 512, 400, 160, 96, 0.001
 POOLS = (nn.functional.avg_pool2d, nn.functional.max_pool2d)
 
 
@@ -40,8 +41,9 @@ class Yamnet(Trunk):
     def __init__(self) -> None:
         super().__init__()
         mels = np.log1p(np.linspace(0, 8000, 257) / 700)  # the triangles are linear on HTK's scale
-        bank = triangles(mels, np.linspace(np.log1p(125 / 700), np.log1p(7500 / 700), 66))
-        self.mel = MelBands(fourier_kernel(hann(400), 512), bank, 160, power=1, centred=False)
+        self.bank = triangles(mels, np.linspace(np.log1p(125 / 700), np.log1p(7500 / 700), 66))
+        kernel = fourier_kernel(hann(WINDOW), N_FFT)
+        self.mel = MelBands(kernel, self.bank, HOP, power=1, centred=False)
         self.classifier = nn.Linear(self.width, 521).requires_grad_(False)  # AudioSet's classes
         self.classifier.weight.zero_()
         self.classifier.bias.fill_(-10)
@@ -56,7 +58,7 @@ class Yamnet(Trunk):
 
     def log_mel(self, samples: Tensor) -> Tensor:
         """(windows, 15600) to (windows, 1, 96 frames, 64 bands)."""
-        return torch.log(self.mel(samples) + 0.001).transpose(1, 2)[:, None]
+        return torch.log(self.mel(samples) + LOG_OFFSET).transpose(1, 2)[:, None]
 
     def maps(self, samples: Tensor) -> Iterator[Tensor]:
         """Each layer's output, as (windows, channels, time, bands)."""
