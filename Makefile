@@ -8,7 +8,7 @@ INSTALL := $(UV) pip install --quiet --python $(BIN)/python --excludes $(REPLACE
 INSTALLED := .venv/installed-$(VERSION)
 DEVELOPING := .venv/developing
 
-.PHONY: install gpu-tensorflow gpu-onnx demo test lint lab bench study example
+.PHONY: install gpu-tensorflow gpu-onnx demo test lint lab bench study api example
 
 # For example: make install EXTRAS=timm,cluster
 install: $(INSTALLED)
@@ -64,6 +64,9 @@ bench: $(INSTALLED)
 
 study: $(INSTALLED)
 	PYTHONPATH=tests $(BIN)/python -m benchmarks.$(NAME)
+
+api: $(INSTALLED)
+	$(BIN)/python tests/api_page.py
 
 EXAMPLES := 01_eda 02_train_densenet-logmel-16000-fold1 03_train_transfer-vgg-16000-fold1 04_oof_analysis 05_ensemble
 
