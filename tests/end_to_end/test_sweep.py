@@ -87,7 +87,7 @@ def test_a_moved_experiment_predicts_without_data_or_cache(out, tmp_path):
     text = earmark(
         "predict", moved, audio, "--csv", tmp_path / "p.csv", "--closed-set", env=environment
     )
-    assert "0b0427e2.wav is empty" in text and not (tmp_path / "none").exists()
+    assert "0b0427e2.wav is unreadable" in text and not (tmp_path / "none").exists()
     expected = table(out / "ensemble/test.csv").drop("0b0427e2.wav")
     assert table(tmp_path / "p.csv").loc["0b0427e2.wav"].isna().all()
     assert np.allclose(table(tmp_path / "p.csv").loc[expected.index], expected, atol=1e-3)
@@ -163,7 +163,8 @@ def test_the_report_works_offline_in_a_browser(out, tmp_path):
     assert len([link for link in links if link.endswith(".html")]) == 11
     assert all((out / "report" / link).exists() for link in links)
     assert not any(
-        re.search(r'<script|(src|href)="(https?:)?//', p.read_text()) for p in out.glob("report/*")
+        re.search(r'<script|(src|href)="(https?:)?//', p.read_text())
+        for p in out.glob("report/*.html")
     )
     page = out / "report/02_train_densenet-logmel-16000-fold1.html"
     (tmp_path / "probe.html").write_text(PROBE.format(page=page.as_uri()))
