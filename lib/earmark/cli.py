@@ -69,6 +69,31 @@ def predict(context: typer.Context) -> None:
 
 
 @app.command()
+def find(
+    examples: Annotated[str, typer.Argument(help="A sound, a folder of them, or marked audio.")],
+    archive: Annotated[str, typer.Argument(help="The folder of recordings to search.")],
+    events: Annotated[str, typer.Option(metavar="FILE", help="Write the ranked hits here.")],
+    form: Annotated[
+        str | None, typer.Option("--format", help="csv, raven, audacity or dcase.")
+    ] = None,
+    review: Annotated[str, typer.Option(metavar="PAGE", help="Write a review page here.")] = "",
+    verdicts: Annotated[
+        list[str] | None, typer.Option(metavar="FILE", help="A page's answers. May be repeated.")
+    ] = None,
+    top: Annotated[int | None, typer.Option(help="Hits of each class. Default: 1000.")] = None,
+    most: Annotated[int | None, typer.Option(help="Hits on the page. Default: 200.")] = None,
+    trunk: Annotated[str | None, typer.Option(help="Default: one that suits the examples.")] = None,
+    changes: Changes = None,
+) -> None:
+    """Search recordings for sounds like a few examples, with no training."""
+    from earmark.commands.find import find
+
+    files = {"examples": examples, "archive": archive, "events": events, "review": review}
+    options = {"format": form, "top": top, "most": most, "trunk": trunk}
+    find(files | {"verdicts": verdicts or []}, options, changes or [])
+
+
+@app.command()
 def export(
     out: Annotated[Path, typer.Argument(help="A finished experiment.")],
     folder: Annotated[Path, typer.Argument(help="Where to write the model.")],
