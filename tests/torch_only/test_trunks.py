@@ -6,6 +6,8 @@ import os
 import numpy as np
 import onnx
 import pytest
+import soundfile
+import soxr
 import torch
 import transformers
 from cells import run_cells
@@ -19,6 +21,8 @@ from earmark.backbones.yamnet import Yamnet
 from earmark.errors import EarmarkError
 from earmark.inference.cards import Card
 from earmark.inference.ensemble import Ensemble
+from earmark.inference.graphs import Graph
+from earmark.inference.waves import Wave
 from earmark.readers.demo import write_wav
 from earmark.tagger import Tagger
 from earmark.training.pretrained import frozen_trunk
@@ -51,11 +55,65 @@ def test_yamnet_matches_upstream(real):
         str(real("EARMARK_TEST_WEIGHTS", "yamnet.pth")),
         reference_input(16000).unfold(0, 15600, 7680),
     )
+    expected = np.array(reference["embedding_mean_over_patches"])
+    module = open_trunk("yamnet", weights=path)(patches).detach().numpy()
+    assert module.mean(axis=0) == pytest.approx(expected, abs=1e-3)
     graph = frozen_trunk("yamnet", 16000, weights=path).outputs(patches.numpy())["embedding"]
-    for embedded in (open_trunk("yamnet", weights=path)(patches).detach().numpy(), graph):
-        assert embedded.mean(axis=0) == pytest.approx(
-            reference["embedding_mean_over_patches"], abs=1e-3
-        )
+    assert cosines(graph.mean(axis=0), expected) > 0.97
+
+
+def cosines(a, b):
+    return (a * b).sum(axis=-1) / np.linalg.norm(a, axis=-1) / np.linalg.norm(b, axis=-1)
+
+
+@pytest.mark.parametrize("name", ["esc10", "instruments", "birds", "commands"])
+def test_yamnet_in_8_bits_is_close_to_the_module_on_real_sound(real, name):
+    weights = str(real("EARMARK_TEST_WEIGHTS", "yamnet.pth"))
+    trunk, windows = frozen_trunk("yamnet", 16000, weights=weights), []
+    for path in sorted(real("EARMARK_TEST_DATA", name, "audio").iterdir())[:160:10]:
+        samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
+        wave = Wave.of(soxr.resample(samples[:, 0], rate, 16000), 16000)
+        windows.append(next(trunk.windows.cut(wave)))
+    given = trunk.outputs(np.stack(windows))
+    with torch.no_grad():
+        expected = open_trunk("yamnet", weights=weights).describe(torch.tensor(np.stack(windows)))
+    assert cosines(given["features"], expected["features"].numpy()).min() > 0.97
+    assert np.median(cosines(given["embedding"], expected["embedding"].numpy())) > 0.97
+    assert np.abs(given["speech"] - expected["speech"].numpy()).mean() < 0.05
+
+
+@pytest.fixture(scope="module")
+def made_up_int8(tmp_path_factory):
+    path = tmp_path_factory.mktemp("yamnet") / "y.safetensors"
+    save_made_up(Yamnet(), path)
+    return frozen_trunk("yamnet", 16000, weights=str(path))
+
+
+def test_yamnet_in_8_bits_is_small_and_cannot_overflow_without_vnni(made_up_int8):
+    assert made_up_int8.graph.stat().st_size < 3.6e6
+    graph = onnx.load(made_up_int8.graph).graph
+    weights = [onnx.numpy_helper.to_array(x) for x in graph.initializer if len(x.dims) > 1]
+    levels = [x for x in weights if x.dtype == np.int8]
+    assert len(levels) == 24  # the 27 convolutions, less three depthwise ones in float32
+    for x in levels:  # depthwise kernels multiply in 32 bits, and the first layer's is not one
+        if x is levels[0] or x.shape[1] > 1:
+            assert 2 * 255 * int(np.abs(x).max()) < 2**15
+
+
+def test_a_windows_features_do_not_depend_on_its_batch(made_up_int8):
+    levels = np.array([[1], [0], [1e-3], [4], [0.1]])
+    windows = (levels * np.random.default_rng(0).normal(0, 0.3, (5, 15600))).astype("f")
+    alone = np.vstack([made_up_int8(window[None]) for window in windows])
+    assert np.isfinite(alone).all() and np.array_equal(made_up_int8(windows), alone)
+
+
+def test_the_factored_fourier_transform_gives_the_same_spectrogram(made_up_int8):
+    model = onnx.load(made_up_int8.graph)
+    (name,) = next(node.output for node in model.graph.node if node.op_type == "Log")
+    model.graph.output.append(floats(name, "n", 1, 64, 96))
+    patches = reference_input(16000).unfold(0, 15600, 15600)
+    given = Graph(model.SerializeToString())({"samples": patches.numpy().copy()})[name]
+    assert given == pytest.approx(Yamnet().log_mel(patches).mT.numpy(), abs=1e-3)
 
 
 def test_yamnets_front_end_is_googles():

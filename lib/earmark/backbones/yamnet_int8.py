@@ -15,32 +15,38 @@ from earmark.readers import synth
 PHASES = 16  # the Fourier transform is split into this many short ones
 MEL_STEP, MEL_ZERO = 0.05, 138  # 8 bits then span log-mel values from silence to a full-scale tone
 # Without VNNI, a CPU adds pairs of products in 16 bits. With 7-bit weights they can't overflow.
-MOST_WEIGHT, MOST_DEPTHWISE_WEIGHT = 63, 127
-EQUALISING = 0.8  # 1 would give each channel its own range, and 0 its layer's
-LEAST_RANGE = 0.25  # of the layer's typical range, for channels that no generated sound excites
+MOST_WEIGHT = 63
+EQUALISING = 0.7  # 1 would give each channel its own range, and 0 its layer's
+# Later layers are 30 times as active on rain as on a violin, so no fixed range suits both. There,
+# each position's inputs are scaled to their own peak as the graph runs.
+LAST_CALIBRATED = 11
 
 
 class _Builder:
-    """Collects a graph. An input is a tensor's name or a constant."""
+    """Calling it adds a node, and names its result. An input is such a name, or a constant."""
 
     def __init__(self) -> None:
         self.graph = onnx.GraphProto(name="yamnet")
 
-    def __call__(self, operator: str, *inputs: Any, output: str = "", **attributes: Any) -> str:
-        names = [x if isinstance(x, str) else self.constant(np.asarray(x)) for x in inputs]
-        output = output or f"{operator}{len(self.graph.node)}"
-        self.graph.node.append(helper.make_node(operator, names, [output], **attributes))
-        return output
+    def __call__(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        names = [x if isinstance(x, str) else self._constant(np.asarray(x)) for x in inputs]
+        result = f"{operator}{len(self.graph.node)}"
+        self.graph.node.append(helper.make_node(operator, names, [result], **attributes))
+        return result
 
-    def constant(self, values: np.ndarray) -> str:
+    def _constant(self, values: np.ndarray) -> str:
         values = values.astype(np.float32) if values.dtype == float else values
         name = f"constant{len(self.graph.initializer)}"
         self.graph.initializer.append(numpy_helper.from_array(values, name))
         return name
 
+    def output(self, name: str, operator: str, x: str) -> None:
+        self.graph.node.append(helper.make_node(operator, [x], [name]))
+        self.graph.output.append(floats(name, "windows", f"{name}_width"))
+
 
 def _log_mel(add: _Builder, bank: np.ndarray) -> str:
-    """`Yamnet.log_mel` with a quarter of the arithmetic, by one step of Cooley and Tukey's FFT.
+    """`Yamnet.log_mel` as (windows, 1, bands, frames), by one step of Cooley and Tukey's FFT.
 
     Every `PHASES`th sample of a frame goes through a short transform. A second transform, across
     the phases, turns its bin k into the bins k, k + short, k + 2 short and so on.
@@ -78,50 +84,57 @@ def _generated_sounds(length: int) -> torch.Tensor:
 
 
 def _steps(activations: torch.Tensor) -> np.ndarray:
-    """For each channel, the value that one of its 255 levels stands for."""
+    """For each channel, what one of its 255 levels stands for, so coarsely that machines agree."""
     peaks = activations.amax(dim=(0, 2, 3)).double().numpy() + 1e-6
-    peaks = np.maximum(peaks, LEAST_RANGE * peaks.mean())
-    ranges = peaks**EQUALISING * peaks.max() ** (1 - EQUALISING)
-    return 2 ** (np.ceil(4 * np.log2(ranges)) / 4) / 255  # so coarse that machines agree
+    ranges = np.maximum(peaks, peaks.mean()) ** EQUALISING * peaks.max() ** (1 - EQUALISING)
+    return 2 ** (np.ceil(4 * np.log2(ranges)) / 4) / 255
 
 
-def _convolution(add: _Builder, x: str, unit: Any, given: np.ndarray, made: np.ndarray) -> str:
-    """A unit from levels of the steps `given` to levels of the steps `made`, which clips as ReLU."""
-    conv = torch.nn.utils.fuse_conv_bn_eval(unit.conv, unit.bn)
-    weights = conv.weight.mT.double().numpy() * given.reshape(conv.groups, -1, 1, 1)
-    most = MOST_DEPTHWISE_WEIGHT if conv.groups > 1 else MOST_WEIGHT
-    bias = conv.bias.double().numpy()
-    scales = np.maximum(np.abs(weights).max(axis=(1, 2, 3)) / most, np.abs(bias) / 2**30) + 1e-30
+def _unit(add: _Builder, x: str, unit: Any, given: np.ndarray, made: np.ndarray | None) -> str:
+    """From levels of the steps `given` to levels of the steps `made`, or else floats to floats."""
+    conv = torch.nn.utils.fuse_conv_bn_eval(unit.conv, unit.bn)  # transposed next, as its input is
+    weights = conv.weight.mT.double().numpy() * given.reshape(-1, conv.weight.shape[1], 1, 1)
+    bias, most = conv.bias.double().numpy(), MOST_WEIGHT if conv.groups == 1 else 127
+    scales = np.abs(weights).max(axis=(1, 2, 3)) / most + np.abs(bias) / 2**30 + 1e-30
     levels = np.round(weights / scales[:, None, None, None]).astype(np.int8)
-    inputs = (x, 1.0, np.uint8(MEL_ZERO if conv.in_channels == 1 else 0))
-    inputs += (levels, scales / made, np.int8(0), 1.0, np.uint8(0))
     pads = (0, 0, 1, 1) if conv.stride[0] == 2 else conv.padding * 2
-    bias = np.round(bias / scales).astype(np.int32)
-    return add("QLinearConv", *inputs, bias, group=conv.groups, strides=conv.stride, pads=pads)
+    shape = {"group": conv.groups, "strides": conv.stride, "pads": pads}
+    if made is not None:  # clipping to 8 bits is the ReLU
+        zero, bias = MEL_ZERO if conv.in_channels == 1 else 0, np.round(bias / scales)
+        inputs = (x, 1.0, np.uint8(zero), levels, scales / made, np.int8(0), 1.0, np.uint8(0))
+        return add("QLinearConv", *inputs, bias.astype(np.int32), **shape)
+    if conv.groups > 1:
+        return add("Relu", add("Conv", x, weights, bias, **shape))
+    step = add("Add", add("Div", add("ReduceMax", x, [1]), 255.0), 1e-12)
+    x = add("QuantizeLinear", add("Mul", x, add("Reciprocal", step)), 1.0)
+    x, step = (add("Transpose", own, perm=[0, 2, 3, 1]) for own in (x, step))
+    x = add("MatMulInteger", x, levels[..., 0, 0].T)
+    x = add("Mul", add("Mul", add("Cast", x, to=onnx.TensorProto.FLOAT), step), scales)
+    return add("Transpose", add("Relu", add("Add", x, bias)), perm=[0, 3, 1, 2])
 
 
 @torch.no_grad()
-def graph(yamnet: Yamnet) -> onnx.GraphProto:
+def graph(yamnet: Yamnet) -> onnx.ModelProto:
     """The outputs of `Yamnet.describe`, from (windows, 15600) "samples"."""
     add, steps, parts = _Builder(), np.array([MEL_STEP]), []
     x = add("QuantizeLinear", _log_mel(add, yamnet.bank), MEL_STEP, np.uint8(MEL_ZERO))
     activations = yamnet.log_mel(_generated_sounds(yamnet.windows.length))
     for number in range(1, 15):
+        fixed = number <= LAST_CALIBRATED
         for unit in yamnet.get_submodule(f"layer{number}").children():
-            activations = unit(activations)
-            x = _convolution(add, x, unit, steps, steps := _steps(activations))
+            made = _steps(activations := unit(activations)) if fixed else None
+            x = _unit(add, x, unit, steps, made)
+            steps = np.ones(unit.conv.out_channels) if made is None else made
+        if number == LAST_CALIBRATED:
+            x = add("DequantizeLinear", x, 1.0)
         if number in TAPS:
-            _, channels, frames, bands = activations.shape
-            levels = add("DequantizeLinear", add("Transpose", x, perm=[0, 2, 3, 1]), 1.0)
-            course = add("MatMul", np.ones((1, bands)) / bands, add("Reshape", levels, [0, bands, -1]))
-            course = add("Reshape", course, [0, frames, channels])
+            values = add("DequantizeLinear", x, 1.0) if fixed else x
+            course = add("ReduceMean", add("Transpose", values, perm=[0, 2, 3, 1]), [1], keepdims=0)
             for pool in ("ReduceMean", "ReduceMax"):
                 parts.append(add("Mul", add(pool, course, [1], keepdims=0), steps))
-    add("Identity", parts[-2], output="embedding")
-    add("Sqrt", add("Concat", *parts, axis=1), output="features")
     weights, bias = yamnet.classifier.weight[:1].T.numpy(), yamnet.classifier.bias[:1].numpy()
-    add("Sigmoid", add("Gemm", parts[-2], weights, bias), output="speech")
+    add.output("embedding", "Identity", parts[-2])
+    add.output("features", "Sqrt", add("Concat", *parts, axis=1))
+    add.output("speech", "Sigmoid", add("Gemm", parts[-2], weights, bias))
     add.graph.input.append(floats("samples", "windows", yamnet.windows.length))
-    for name in ("embedding", "features", "speech"):
-        add.graph.output.append(floats(name, "windows", f"{name}_width"))
-    return add.graph
+    return helper.make_model(add.graph, opset_imports=[helper.make_opsetid("", 18)], ir_version=10)

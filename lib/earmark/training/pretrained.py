@@ -22,7 +22,13 @@ from earmark.system.files import (
 from earmark.training import frozen, stages
 
 PACKAGE = Path(__file__).parents[1]
-CONVERTING_CODE = ("backbones/*.py", "training/pretrained.py", "training/stages.py", "data/mel.py")
+CONVERTING_CODE: tuple[str, ...] = (
+    "backbones/*.py",
+    "training/pretrained.py",
+    "training/stages.py",
+    "data/mel.py",
+)
+CONVERTING_CODE += ("readers/synth.py",)
 
 
 @dataclass(frozen=True)
@@ -42,7 +48,8 @@ def frozen_trunk(
 ) -> PretrainedTrunk:
     """Load a pretrained network as a frozen feature extractor, with its outputs cached.
 
-    It takes windows that don't overlap, and skips those that are near silence.
+    It takes windows that don't overlap, and skips those that are near silence. YAMNet runs
+    in 8 bits, both here and in the saved model.
 
     Args:
         name: "yamnet", "cnn14", "perch", a Hugging Face encoder, or an ONNX file.
@@ -66,20 +73,22 @@ def frozen_trunk(
     code = code_digest(*sorted(path for own in CONVERTING_CODE for path in PACKAGE.glob(own)))
     kind = name if name in PUBLISHED else is_graph(name)
     key = digest(kind, content_digest(found), sample_rate, chunk_seconds, embedding_tensor, code)
-    path, record = cache_path("fetched", f"{key}.onnx"), cache_path("fetched", f"{key}.json")
-    with FileLock(path.with_name(f".{path.name}.lock")):
-        if not path.exists() or read_json(record).get("bytes") != path.stat().st_size:
+    record = cache_path("fetched", f"{key}.json")
+    with FileLock(record.with_name(f".{record.name}.lock")):
+        facts = read_json(record)
+        path = record.with_name(facts.get("graph", "none"))
+        if not path.exists() or facts["bytes"] != path.stat().st_size:
             if is_graph(name):
                 graph, windows, note = _cut(
                     name, found, sample_rate, chunk_seconds, embedding_tensor
                 )
             else:
-                stage, windows = _as_stage(name, found, chunk_seconds)
-                graph, note = frozen.trunk_graph(stage, windows, stage.names), ""
-            size = stages.save_graph(graph, path).stat().st_size
-            write_json(record, vars(windows) | {"note": note, "bytes": size})
-    facts, run = read_json(record), None
-    if hardware.gpus() and not is_graph(name):
+                (graph, windows), note = _converted(name, found, chunk_seconds), ""
+            path = stages.save_graph(graph, record.with_name(f"{stages.content_name(graph)}.onnx"))
+            facts = vars(windows) | {"note": note, "graph": path.name, "bytes": path.stat().st_size}
+            write_json(record, facts)
+    run = None
+    if hardware.gpus() and not is_graph(name) and name != "yamnet":  # its graph alone has 8 bits
         stage = _as_stage(name, found, chunk_seconds)[0]
         run = stage.outputs if hardware.device() != "CPU" else None
     windows = Windows(facts["length"], facts["length"], facts["shortest"], skip_quiet=True)
@@ -96,6 +105,16 @@ def _cut(
     graph, note = onnx_file.cut_to_embedding(found, tensor)
     peak = published.peak if published else None
     return onnx_file.as_trunk(graph, windows.length, peak), windows, note
+
+
+def _converted(name: str, found: Path, chunk_seconds: float | None) -> tuple[Any, Windows]:
+    if name == "yamnet":
+        from earmark.backbones import loading, yamnet_int8
+
+        yamnet: Any = loading.build(name, found, chunk_seconds)
+        return yamnet_int8.graph(yamnet), yamnet.windows
+    stage, windows = _as_stage(name, found, chunk_seconds)
+    return frozen.trunk_graph(stage, windows, stage.names), windows
 
 
 def _as_stage(name: str, found: Path, chunk_seconds: float | None) -> tuple[Any, Windows]:
