@@ -70,7 +70,7 @@ def cosines(a, b):
 def test_yamnet_in_8_bits_is_close_to_the_module_on_real_sound(real, name):
     weights = str(real("EARMARK_TEST_WEIGHTS", "yamnet.pth"))
     trunk, windows = frozen_trunk("yamnet", 16000, weights=weights), []
-    for path in sorted(real("EARMARK_TEST_DATA", name, "audio").iterdir())[:160:10]:
+    for path in sorted(real("EARMARK_TEST_DATA", f"{name}/audio").iterdir())[:160:10]:
         samples, rate = soundfile.read(path, dtype="float32", always_2d=True)
         wave = Wave.of(soxr.resample(samples[:, 0], rate, 16000), 16000)
         windows.append(next(trunk.windows.cut(wave)))

@@ -22,13 +22,8 @@ from earmark.system.files import (
 from earmark.training import frozen, stages
 
 PACKAGE = Path(__file__).parents[1]
-CONVERTING_CODE: tuple[str, ...] = (
-    "backbones/*.py",
-    "training/pretrained.py",
-    "training/stages.py",
-    "data/mel.py",
-)
-CONVERTING_CODE += ("readers/synth.py",)
+CONVERTING_CODE = ["backbones/*.py", "training/pretrained.py", "training/stages.py"]
+CONVERTING_CODE += ["data/mel.py", "readers/synth.py"]
 
 
 @dataclass(frozen=True)
