@@ -13,7 +13,14 @@ OLD_IMPORTS = (
 
 
 class EarmarkError(Exception):
-    """A problem that the user can fix. The command line prints it without a traceback."""
+    """A problem that the user can fix. The command line prints it without a traceback.
+
+    Example:
+        try:
+            model = em.load("outputs/quick-recordings")
+        except em.EarmarkError as error:
+            print(error)
+    """
 
     def _render_traceback_(self) -> list[str]:
         """What IPython shows in place of the traceback."""
