@@ -1,31 +1,42 @@
 """A finished experiment as a model in Python: tags, timelines, events and embeddings."""
 
+from __future__ import annotations
+
 from functools import partial
+from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
-import pandas as pd
 
 from earmark.errors import EarmarkError
 from earmark.inference import tagging
+from earmark.inference.cards import exported_card
 from earmark.inference.ensemble import Ensemble
-from earmark.inference.events import THRESHOLD, WINDOW, Event, find_events, timeline
-from earmark.inference.tagging import Audio, Recording, Source
-from earmark.pipeline.finished import finished_card
+from earmark.inference.events import THRESHOLD, WINDOW, find_events, timeline
+from earmark.inference.stream import Stream
+from earmark.inference.tagging import MAX_BYTES, Audio, Recording, Source
 from earmark.system import hardware
+
+if TYPE_CHECKING:  # a stream needs no pandas, so each method that makes a table imports it
+    import pandas as pd
 
 
 class Tagger:
     """A trained model, as `earmark.load` returns it. Its graphs stay loaded between calls.
 
+    Several threads may call it at once.
+
     Attributes:
         classes: The names of the classes, in the order of the columns.
     """
 
-    def __init__(self, ensemble: Ensemble) -> None:
-        self.ensemble, self.classes = ensemble, ensemble.classes
+    def __init__(self, ensemble: Ensemble, max_bytes: int = MAX_BYTES) -> None:
+        self.ensemble, self.classes, self.max_bytes = ensemble, ensemble.classes, max_bytes
+
+    def _listed(self, audio: Audio, sample_rate: int | None) -> list[Recording]:
+        return tagging.listed(audio, sample_rate, max_bytes=self.max_bytes)
 
     def predict(
         self, audio: Audio, sample_rate: int | None = None, *, closed_set: bool = False
@@ -33,25 +44,27 @@ class Tagger:
         """Score whole clips.
 
         Args:
-            audio: A file, a folder, an array, or a list of these. An array is one clip, shaped
-                (samples,), (samples, channels) or (channels, samples).
+            audio: A path, a folder, a file's bytes, an open file, an array, or a list of these. An
+                array is one clip: (samples,), (samples, channels) or (channels, samples).
             sample_rate: The arrays' rate in Hz. Files have their own.
             closed_set: Assume that every clip is of some class. By default, the scores of silent
                 and out-of-distribution clips are multiplied by 0.1 or less.
 
         Returns:
-            Probabilities, (clips, classes), indexed by file name or by an array's position. A file
+            Probabilities, (clips, classes), indexed by file name, or else by position. A file
             that can't be scored gets a warning and a row of NaN.
 
         Example:
             >>> model.predict(["new.wav", "more_clips/"]).idxmax(axis=1)
         """
-        recordings = tagging.listed(audio, sample_rate)
+        import pandas as pd
+
+        recordings = self._listed(audio, sample_rate)
         clips = tagging.whole_clips(self.ensemble, recordings)
         rows = tagging.tag(self.ensemble, clips, closed_set)
-        scores = np.reshape(list(rows.values()), (len(rows), len(self.classes)))
-        table = pd.DataFrame(scores, list(rows), self.classes)
-        return table.reindex(pd.Index([recording.name for recording in recordings], name="fname"))
+        names, missing = [own.name for own in recordings], np.full(len(self.classes), np.nan)
+        scores = np.reshape([rows.get(name, missing) for name in names], (-1, len(self.classes)))
+        return pd.DataFrame(scores, pd.Index(names, name="fname"), self.classes)
 
     def embed(self, audio: Audio, sample_rate: int | None = None) -> pd.DataFrame:
         """Compute an embedding for each clip, with the first fold of the first member.
@@ -66,7 +79,9 @@ class Tagger:
         Example:
             >>> vectors = model.embed("more_clips/")
         """
-        recordings = tagging.listed(audio, sample_rate)
+        import pandas as pd
+
+        recordings = self._listed(audio, sample_rate)
         parts = [
             pd.DataFrame(self.ensemble.embeddings(batch), pd.Index(names, name="fname"))
             for names, batch in tagging.batched(tagging.whole_clips(self.ensemble, recordings))
@@ -102,7 +117,9 @@ class Tagger:
         Example:
             >>> model.timeline("night.flac", window=1.0)["owl"].plot()
         """
-        recordings = tagging.listed(audio, sample_rate)
+        import pandas as pd
+
+        recordings = self._listed(audio, sample_rate)
         if len(recordings) != 1:
             raise EarmarkError("A timeline is of one recording. Call it once for each.")
         work = partial(timeline, window=window, hop=hop, threshold=threshold, closed_set=closed_set)
@@ -139,11 +156,10 @@ class Tagger:
         Example:
             >>> model.events("season/", threshold=0.8).value_counts("label")
         """
+        import pandas as pd
 
-        def work(share: Ensemble, recording: Recording) -> list[Event]:
-            return list(find_events(share, recording, threshold=threshold, window=window, hop=hop))
-
-        recordings = tagging.listed(audio, sample_rate)
+        recordings = self._listed(audio, sample_rate)
+        work = partial(find_events, threshold=threshold, window=window, hop=hop)
         results = tagging.each(self.ensemble, work, recordings)
         found = {recording.name: events for recording, events in results}
         rows = [(name, *event) for name, events in found.items() for event in events]
@@ -151,6 +167,31 @@ class Tagger:
         table = pd.DataFrame(rows, columns=list(types)).astype(types)
         table.attrs["unreadable"] = [r.name for r in recordings if r.name not in found]
         return table
+
+    def stream(
+        self,
+        sample_rate: int,
+        *,
+        threshold: float | None = None,
+        window: float = WINDOW,
+        hop: float | None = None,
+    ) -> Stream:
+        """Search audio as it comes. It finds what `events` finds, however the audio is cut.
+
+        Args:
+            sample_rate: The audio's rate in Hz. The other arguments are as for `events`.
+
+        Returns:
+            A stream. `push(samples)` returns the events that have just ended, and `close()` returns
+            the last ones. An event has `start` and `end` in seconds, `label` and `score`.
+
+        Example:
+            >>> stream = model.stream(16000)
+            >>> for samples in microphone:
+            ...     print(stream.push(samples))
+            >>> stream.close()
+        """
+        return Stream(self.ensemble, sample_rate, threshold=threshold, window=window, hop=hop)
 
     def close(self) -> None:
         """Free the graphs' memory now. Leaving a `with` block does the same."""
@@ -164,7 +205,11 @@ class Tagger:
 
 
 def load(
-    out: str | PathLike[str], member: str | None = None, *, trust_code: bool = False
+    out: str | PathLike[str],
+    member: str | None = None,
+    *,
+    trust_code: bool = False,
+    max_bytes: int = MAX_BYTES,
 ) -> Tagger:
     """Load a trained model, to tag or search audio. It needs no training data or framework.
 
@@ -172,13 +217,21 @@ def load(
         out: The folder of a finished experiment, or one that `earmark export` wrote.
         member: The name of one member. The default is the experiment's blend.
         trust_code: Allow members that are pickled Python, whose code runs as they load.
+        max_bytes: Audio that is given as bytes or as an open file is refused past this size.
 
     Returns:
-        A model with `classes` and the methods `predict`, `timeline`, `events` and `embed`.
+        A model with `classes` and the methods `predict`, `timeline`, `events`, `stream`, `embed`.
 
     Example:
         >>> model = em.load("outputs/quick-recordings")
         >>> model.predict("new.wav")
     """
-    card = finished_card(Path(out), member)
-    return Tagger(Ensemble(card, threads=hardware.threads(), trust_code=trust_code))
+    if member or not (card := exported_card(Path(out).expanduser())):
+        if not find_spec("earmark.pipeline"):
+            raise EarmarkError(
+                f"This copy of Earmark loads only a whole exported model, not {out}."
+            )
+        from earmark.pipeline.finished import finished_card
+
+        card = finished_card(Path(out), member)
+    return Tagger(Ensemble(card, threads=hardware.threads(), trust_code=trust_code), max_bytes)

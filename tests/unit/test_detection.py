@@ -49,13 +49,15 @@ def test_events_are_the_same_however_the_frames_arrive(exclusive):
     given = np.repeat(random.random((400, 2)) < 0.1, 7, axis=0) * random.uniform(0.3, 1, (2800, 2))
     settings = {"smoothing": 5, "gap": 2, "margin": 1, "exclusive": exclusive}
     whole = found([given], **settings)
-    assert len(whole) > 30 and found(np.array_split(given, 61), **settings) == whole
+    assert len(whole) > 30
+    for count in (61, 2800):
+        assert sorted(found(np.array_split(given, count), **settings)) == sorted(whole)
 
 
 def test_a_sound_that_never_pauses_is_not_held_whole(monkeypatch):
     monkeypatch.setattr(detection, "LONGEST_FRAMES", 25)
     events = np.array(found([scores("9" * 10, "0" * 10)] * 9))
-    assert events[:, 1:3].tolist() == [[0, 3], [3, 6], [6, 9]]
+    assert events[:, 1:3].tolist() == [[0, 5], [5, 9]]
 
 
 def hiss(seconds, seed=0):

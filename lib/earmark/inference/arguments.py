@@ -6,6 +6,7 @@ from pathlib import Path
 
 FORMATS = ("csv", "raven", "audacity", "dcase")
 MOST_REVIEWED = 200
+PIPE = Path("-")  # standard input or output
 ENDINGS = {"review": (".html", ".htm"), "plot": (".png", ".svg", ".pdf")}
 
 
@@ -27,13 +28,13 @@ def path(text: str) -> Path:
 
 
 def add_options(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("audio", metavar="AUDIO", nargs="+", type=path, help="files or folders")
+    parser.add_argument("audio", metavar="AUDIO", nargs="+", type=path, help="files, folders, or -")
     add = parser.add_argument_group("tagging").add_argument
     add("--csv", metavar="FILE", type=path, help="write every class's probability here")
     add("--like", metavar="SAMPLE", type=path, help="make --csv a submission like this sample")
     add("--closed-set", action="store_true", help="label silent and unfamiliar sounds too")
     add = parser.add_argument_group("searching").add_argument
-    add("--events", metavar="FILE", type=path, help="write when each sound occurs; it resumes")
+    add("--events", metavar="FILE", type=path, help="write when each sound occurs; - prints it")
     add("--format", choices=FORMATS, help="of --events; default: by its name, or else csv")
     add("--review", metavar="PAGE", type=path, help="write a page to confirm and reject hits on")
     add("--most", metavar="N", type=_count, help=f"hits on that page; default: {MOST_REVIEWED}")
@@ -70,5 +71,11 @@ def parse(parser: argparse.ArgumentParser, words: list[str] | None = None) -> ar
     for name, endings in ENDINGS.items():
         if name in used and vars(given)[name].suffix.lower() not in endings:
             parser.error(f"--{name} takes a file that ends in {' or '.join(endings)}")
+    if given.events == PIPE and (given.review or given.format in ("raven", "audacity")):
+        parser.error("--events - prints csv or dcase. For other outputs, give --events a name")
+    if PIPE in given.audio and (len(given.audio) > 1 or given.like):
+        parser.error("- stands alone, without other audio or --like")
+    if PIPE in given.audio and given.events not in (None, PIPE):
+        parser.error(f"a stream's events are printed as they come: --events - > {given.events}")
     given.timeline = bool(over_time & used)
     return given

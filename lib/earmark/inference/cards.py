@@ -7,7 +7,9 @@ from pathlib import Path
 from typing import Any
 
 from earmark.errors import EarmarkError
+from earmark.inference.listing import is_experiment
 from earmark.inference.windows import Windows
+from earmark.system.files import read_json
 
 CARD = "model.json"
 FORMAT = 3
@@ -127,3 +129,16 @@ class Card:
             return cls(card["classes"], card["multilabel"], networks, detector)
         except (ValueError, KeyError, TypeError) as error:
             raise EarmarkError(f"{folder / CARD} is damaged: {error}") from error
+
+
+def exported_card(folder: Path) -> Card | None:
+    """The card of an exported folder, or None if the folder is something else."""
+    if is_experiment(folder) or not read_json(folder / CARD).get("networks"):
+        return None
+    card = Card.read(folder)
+    if any(not network.windows and not network.python for network in card.networks):
+        raise EarmarkError(
+            f"{folder} holds code that was pickled under an earlier Python, and could crash this "
+            "one. Run its predict.py under the Python that trained it, or train it again."
+        )
+    return card

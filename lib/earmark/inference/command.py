@@ -14,8 +14,9 @@ import numpy as np
 from earmark.errors import EarmarkError, escape_output, format_list, printable
 from earmark.inference import arguments, outputs, review, search, submitting, tagging
 from earmark.inference.cards import Card
+from earmark.inference.decode import Pipe, UnreadableAudioError
 from earmark.inference.ensemble import Ensemble
-from earmark.inference.events import Timeline, timeline
+from earmark.inference.events import Timeline, events_as_they_end, find_events, timeline
 from earmark.inference.ood import MOST_KEPT
 from earmark.inference.progress import warn
 from earmark.system import hardware, written
@@ -77,11 +78,35 @@ def _stop_at_once(*_: object) -> None:
     os._exit(130)
 
 
+def _end_input(*_: object) -> None:
+    """The read that was waiting now finds the input's end, so the last event is still printed."""
+    os.dup2(os.open(os.devnull, os.O_RDONLY), sys.stdin.fileno())
+
+
+def print_events(ensemble: Ensemble, given: argparse.Namespace) -> None:
+    """Print files' events, or those of standard input as they end."""
+    findings: outputs.Findings
+    if given.audio == [arguments.PIPE]:
+        for stop in (signal.SIGINT, signal.SIGTERM):
+            signal.signal(stop, _end_input)
+        live = tagging.Recording(Pipe(sys.stdin.buffer), name="-")  # type: ignore[arg-type]
+        events = events_as_they_end(tagging.on_threads(ensemble, 1), live, **_settings(given))
+        findings = ((live, [event]) for event in events)
+    else:
+        work = partial(find_events, **_settings(given))
+        findings = tagging.each(ensemble, work, tagging.listed(given.audio))
+    try:
+        for text in outputs.EVENT_TABLES[given.format or "csv"](findings):
+            print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
+    except BrokenPipeError:  # the reader has all that it wants
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except UnreadableAudioError as error:
+        raise EarmarkError(f"Standard input is unreadable ({error}). Send it as WAV.") from error
+
+
 def find(
     ensemble: Ensemble, files: Files, given: argparse.Namespace, next_round: review.NextRound | None
 ) -> None:
-    if ensemble.card.detector and (given.window or given.hop):
-        raise EarmarkError("A detector finds its own times. Leave out --window and --hop.")
     for stop in (signal.SIGINT, signal.SIGTERM):
         signal.signal(stop, _stop_at_once)
     with search.opened(given.events, given.format, files) as found:
@@ -105,11 +130,21 @@ def run(
     for option in ("csv", "audacity", "review", "plot"):  # an output's kind is its option
         if path := vars(given).get(option):
             written.require_replaceable(path, kind=option)
+    if given.events and card.detector and (given.window or given.hop):
+        raise EarmarkError("A detector finds its own times. Leave out --window and --hop.")
+    if (is_piped := given.audio == [arguments.PIPE]) and sys.stdin.isatty():
+        raise EarmarkError("- reads audio from a pipe: ffmpeg -i SOURCE -f wav - | ...")
     threads = given.threads or hardware.threads()
     ensemble = Ensemble(card, threads=threads, trust_code=given.trust_code)
     with warnings.catch_warnings(action="always", category=tagging.AudioWarning):
         warnings.showwarning = lambda message, *_, **__: warn(str(message))
-        files = tagging.listed(given.audio, may_be_empty=bool(given.like))
+        if given.events == arguments.PIPE:
+            print_events(ensemble, given)
+            return {}
+        if is_piped:
+            files = [tagging.Recording(sys.stdin.buffer.read(), name="-")]
+        else:
+            files = tagging.listed(given.audio, may_be_empty=bool(given.like))
         if given.timeline:
             return over_time(ensemble, files, given)
         if given.events:

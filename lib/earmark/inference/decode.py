@@ -1,8 +1,9 @@
-"""Audio files and arrays to blocks of float32 samples. Files go through FFmpeg.
+"""Audio files, their bytes, pipes and arrays to blocks of float32 samples. Files go through FFmpeg.
 
 Samples keep the file's own clock: audio that was lost to damage becomes silence of the same length.
 """
 
+import io
 import math
 import struct
 import warnings
@@ -17,10 +18,12 @@ from earmark.errors import EarmarkError, format_list
 
 BLOCK_SAMPLES = 2**20
 MAX_CLIP_HOURS = 4
+MOST_CHANNELS = 8  # of an array
 STREAMED = 0x7FFF0000  # a stated size this large stands for an unknown one
 WITHOUT_TIMESTAMPS = ("mp3", "aac", "ac3", "eac3")  # these formats are bare runs of frames
 JITTER_SECONDS = 0.05  # the timestamps of an undamaged file can be this far off
 LARGEST_MP3_FRAME = 2048  # in bytes. The decoder skips the zeros in a larger packet unannounced
+PROMPTLY = {"max_size": "1024", "probesize": "32", "max_probe_packets": "1"}  # options for a pipe
 TAG_MARKS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
 
 warnings.filterwarnings("ignore", category=av.UnusedOptionWarning)  # `_open`'s are for WAV alone
@@ -45,16 +48,32 @@ class Block(NamedTuple):
     codec: str
 
 
-def _unstated_bytes(path: Path) -> int:
+class Pipe:
+    """A file that arrives as it is made. Reading gives what is there, and doesn't wait for more."""
+
+    def __init__(self, file: io.BufferedReader) -> None:
+        self.read, header = file.read1, file.peek()
+        size = int.from_bytes(header.partition(b"data")[2][:4], "little")
+        self.is_endless = not 0 < size < STREAMED  # for a WAV
+
+
+File = Path | bytes | Pipe
+
+
+def _size(file: Path | bytes) -> int:
+    return len(file) if isinstance(file, bytes) else file.stat().st_size
+
+
+def _unstated_bytes(source: Path | bytes) -> int:
     """How far a WAV's samples go past their stated end, as when a recorder lost power.
 
     It is negative for a file that was cut short.
     """
-    with path.open("rb") as file:
+    with io.BytesIO(source) if isinstance(source, bytes) else source.open("rb") as file:
         is_wav = file.read(12)[::8] == b"RW"
         while is_wav and len(head := file.read(8)) == 8:
             name, size = struct.unpack("<4sI", head)
-            left = path.stat().st_size - file.seek(size, 1)
+            left = _size(source) - file.seek(size, 1)
             if name == b"data":
                 after = file.read(9).removeprefix(b"\0")
                 is_chunk = after[:4].rstrip().replace(b"_", b"").isalnum()
@@ -65,9 +84,15 @@ def _unstated_bytes(path: Path) -> int:
     return 0
 
 
-def _open(path: Path, *, to_the_end: bool = False) -> av.container.InputContainer:
-    wav = {"max_size": str(2**17), "ignore_length": str(int(to_the_end))}  # large packets are quick
-    return av.open(f"file:{path.absolute()}", container_options=wav)
+def _open(file: File, *, to_the_end: bool = False) -> av.container.InputContainer:
+    options = {"max_size": str(2**17), "ignore_length": str(int(to_the_end))}  # large is quick
+    if isinstance(file, Path):
+        return av.open(f"file:{file.absolute()}", container_options=options)
+    options["protocol_whitelist"] = "none"  # or a playlist could name files and addresses to read
+    if isinstance(file, bytes):
+        return av.open(io.BytesIO(file), "r", container_options=options)
+    options |= PROMPTLY | {"ignore_length": str(int(file.is_endless))}
+    return av.open(file, "r", container_options=options)
 
 
 def stated_seconds(path: Path) -> float:
@@ -79,7 +104,7 @@ def stated_seconds(path: Path) -> float:
         return 0.0
 
 
-def blocks(path: Path, *, bounded: bool = False, damage: set[str] | None = None) -> Iterator[Block]:
+def blocks(path: File, *, bounded: bool = False, damage: set[str] | None = None) -> Iterator[Block]:
     """Decode a file, block by block. `bounded` refuses one that is too long to be a clip.
 
     If a damaged file still gives sound, each problem is added to `damage` as a phrase.
@@ -87,7 +112,7 @@ def blocks(path: Path, *, bounded: bool = False, damage: set[str] | None = None)
     limit, seconds = MAX_CLIP_HOURS * 3600 if bounded else math.inf, 0.0
     damage = set() if damage is None else damage
     try:
-        if unstated := _unstated_bytes(path):
+        if unstated := 0 if isinstance(path, Pipe) else _unstated_bytes(path):
             damage.add(f"it is {'longer' if unstated > 0 else 'shorter'} than its header states")
         with _open(path, to_the_end=unstated > 0) as container:
             if not container.streams.audio:
@@ -95,7 +120,8 @@ def blocks(path: Path, *, bounded: bool = False, damage: set[str] | None = None)
             if container.format.name != "mp3" and (container.duration or 0) / av.time_base > limit:
                 raise ClipTooLongError(path)
             codec, rate = container.streams.audio[0].codec_context.codec.canonical_name, 0
-            for frame in _joined(_frames(container, path, damage)):
+            frames = _frames(container, path, damage)
+            for frame in frames if isinstance(path, Pipe) else _joined(frames):
                 rate = rate or frame.sample_rate
                 if frame.sample_rate != rate:
                     damage.add("its sampling rate changes")
@@ -127,7 +153,7 @@ def _packets(
 
 
 def _frames(
-    container: av.container.InputContainer, path: Path, damage: set[str]
+    container: av.container.InputContainer, path: File, damage: set[str]
 ) -> Iterator[av.AudioFrame]:
     """The decoded frames, with silence for each gap. The gaps' times are added to `damage`."""
     kind, gaps, skipped = container.format.name, [], None
@@ -150,7 +176,7 @@ def _frames(
         if frames is None:
             damage.add("part of it doesn't decode")
             if skipped is None:
-                skipped = {} if is_timed else _skipped_seconds(path)
+                skipped = {} if is_timed or isinstance(path, Pipe) else _skipped_seconds(path)
             if rate or is_timed:
                 lost += _duration(packet) + skipped.get(number, 0)
         for frame in frames or []:
@@ -184,14 +210,14 @@ def _states_length(container: av.container.InputContainer) -> bool:
     return kind == "flac" or (kind == "mp3" and bool(container.streams.audio[0].start_time))
 
 
-def _skipped_seconds(path: Path) -> dict[int, float]:
+def _skipped_seconds(path: Path | bytes) -> dict[int, float]:
     """For a file without timestamps: the audio that each damaged packet hides, beyond one frame.
 
     The total is what the header's length leaves over. If there is no such header, or the file's
     end is missing too, it is estimated from the unusable bytes and the mean bit rate.
     """
     bad: dict[int, int] = {}
-    good_bytes, good_count, start, end, last = 0, 0, 0, path.stat().st_size, None
+    good_bytes, good_count, start, end, last = 0, 0, 0, _size(path), None
     with _open(path) as container:
         for number, (packet, frames) in enumerate(_packets(container, set())):
             if frames is None and bytes(packet).startswith(TAG_MARKS):
@@ -208,7 +234,7 @@ def _skipped_seconds(path: Path) -> dict[int, float]:
         if _states_length(container) and av.CodecContext.create("mp3", "r").parse(bytes(last)):
             stated = ((container.start_time or 0) + (container.duration or 0)) / av.time_base
             counted = math.ceil(stated / _duration(last)) - good_count
-            if counted > missing / 2 and end == path.stat().st_size:
+            if counted > missing / 2 and end == _size(path):
                 missing = counted
     seconds = max(round(missing) - len(bad), 0) * _duration(last)
     bad_bytes = sum(bad.values()) or 1
@@ -246,17 +272,17 @@ def array_blocks(array: np.ndarray, sample_rate: int | None) -> Iterator[Block]:
             f"An array needs its sample_rate in Hz, such as 44100, not {sample_rate}."
         )
     samples = array[:, None] if array.ndim == 1 else array
-    if samples.ndim != 2 or (array.ndim == 2 and min(samples.shape) > 8):
+    if samples.ndim != 2 or min(samples.shape) > MOST_CHANNELS:
         raise EarmarkError(
-            f"An array is one clip, of up to 8 channels; this has the shape {array.shape}. "
-            "Pass several clips as a list."
+            f"An array is one clip, of up to {MOST_CHANNELS} channels; this has the shape "
+            f"{array.shape}. Pass several clips as a list."
         )
-    if array.ndim == 2 and samples.shape[0] < samples.shape[1]:
+    if samples.shape[1] > MOST_CHANNELS:
         samples = samples.T
     middle, scale = 0.0, 1.0
     if samples.dtype.kind in "iu":
         limits = np.iinfo(samples.dtype)
         middle, scale = (limits.min + limits.max + 1) / 2, (limits.max - limits.min + 1) / 2
-    for start in range(0, len(samples), BLOCK_SAMPLES):
+    for start in range(0, len(samples) if samples.size else 0, BLOCK_SAMPLES):
         part = samples[start : start + BLOCK_SAMPLES].astype(np.float32)
         yield Block((part - middle) / scale, sample_rate, "array")

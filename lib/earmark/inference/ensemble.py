@@ -2,7 +2,7 @@
 
 import pickle
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,11 +15,10 @@ from earmark.inference.cards import Card, Network
 from earmark.inference.graphs import Graph
 from earmark.inference.logits import combine, logits, probabilities
 from earmark.inference.waves import Wave, centred
-from earmark.inference.windows import Outputs, Windows, over_windows, pool, window_starts
+from earmark.inference.windows import Outputs, Windows, over_windows, pool
 
 SILENT_DBFS = -90
 SILENT_LOGIT = -16
-DETECTOR_SAMPLES_AT_ONCE = 2**20
 STEPS_IN_SPAN = 4
 FirstStage = tuple[Path, int, Windows | None]  # a graph, with the rate and windows of its input
 
@@ -37,6 +36,19 @@ class Clip(NamedTuple):
         power = float(widest @ widest) / max(len(widest), 1)
         waves = {rate: Wave.of(values, rate, level) for rate, values in samples.items()}
         return cls(waves, 10 * np.log10(power + 1e-20))
+
+
+class Term(NamedTuple):
+    """Networks of a detector that share their windows: of `seconds`, one every `hop` seconds.
+
+    `run` takes windows, each at every rate, and gives (windows, frames, classes) logits. Without
+    frames of their own, the networks give one for each window.
+    """
+
+    seconds: float
+    hop: float
+    has_frames: bool
+    run: Callable[[list[dict[int, np.ndarray]]], np.ndarray]
 
 
 class Ensemble:
@@ -80,29 +92,27 @@ class Ensemble:
             raise EarmarkError("This model has no embedding. Choose another member.")
         return vectors
 
-    def over_time(
-        self, samples: dict[int, np.ndarray]
-    ) -> Iterator[tuple[np.ndarray, float, np.ndarray]]:
-        """A detector's terms, which add up to its logits. Silent windows get `SILENT_LOGIT`.
-
-        Each is its windows' starts and length in seconds, and (windows, frames, classes) logits.
-        """
+    def terms(self) -> list[Term]:
+        """What adds up to a detector's logits. Silent windows get `SILENT_LOGIT`."""
+        terms = []
         for span in sorted({network.span for network in self.networks} - {0}):
-            yield self._over_spans(samples, span)
+            networks = [network for network in self.networks if network.span == span]
+            rate = networks[0].sample_rate
+            hop = round(span * rate) // STEPS_IN_SPAN / rate
+            terms.append(Term(span, hop, False, partial(self._spans, networks)))
         framed = [network for network in self.networks if not network.span]
         for (first, rate, windows), group in _by_first_stage(framed).items():
             assert windows is not None
-            x = samples[rate]
-            x = np.pad(x, (0, max(windows.length - len(x), 0)))
-            starts = window_starts(len(x), windows.length, windows.hop or windows.length // 2)
-            cuts = np.lib.stride_tricks.sliding_window_view(x, windows.length)
-            count = len(starts) * windows.length // DETECTOR_SAMPLES_AT_ONCE + 1
-            parts = np.array_split(starts, min(count, len(starts)))
-            values = np.concatenate([self._frames(first, group, cuts[part]) for part in parts])
-            yield starts / rate, windows.length / rate, values
+            hop = (windows.hop or windows.length // 2) / rate
+            run = partial(self._frames, first, rate, group)
+            terms.append(Term(windows.length / rate, hop, True, run))
+        return terms
 
-    def _frames(self, first: Path, group: dict[int, Network], cuts: np.ndarray) -> np.ndarray:
-        """Each window is scaled to its own peak, since the recording's is not known yet."""
+    def _frames(
+        self, first: Path, rate: int, group: dict[int, Network], windows: list[dict]
+    ) -> np.ndarray:
+        """Each window is centred and scaled by itself, since the recording is not yet known."""
+        cuts = np.stack([centred(window[rate], self.level) for window in windows])
         highest, lowest = cuts.max(axis=1), cuts.min(axis=1)
         cuts /= np.maximum(highest, -lowest)[:, None] + np.float32(1e-20)
         outputs, silent = self._run(first, group, cuts), (highest - lowest < 1e-7)[:, None, None]
@@ -112,23 +122,14 @@ class Ensemble:
         ]
         return np.sum(terms, axis=0)
 
-    def _over_spans(
-        self, samples: dict[int, np.ndarray], span: float
-    ) -> tuple[np.ndarray, float, np.ndarray]:
-        networks = [network for network in self.networks if network.span == span]
-        rate = networks[0].sample_rate
-        length = round(span * rate)
-        starts = window_starts(len(samples[rate]), length, length // STEPS_IN_SPAN) / rate
-        clips = []
-        for at in starts:
-            cut = {r: x[round(at * r) :][: round(span * r)] for r, x in samples.items()}
-            clips.append(Clip.of(cut, self.level))
+    def _spans(self, networks: list[Network], windows: list[dict]) -> np.ndarray:
+        clips = [Clip.of(window, self.level) for window in windows]
         silent = np.array([[clip.decibels < 2 * SILENT_DBFS] for clip in clips])
         terms = [
             network.power * np.where(silent, SILENT_LOGIT, logits(scores, multilabel=True))
             for network, (scores, _) in zip(networks, self._results(clips, networks), strict=True)
         ]
-        return starts, span, np.array(terms, np.float32).sum(axis=0)[:, None]
+        return np.array(terms, np.float32).sum(axis=0)[:, None]
 
     def _results(
         self, clips: Sequence[Clip], networks: list[Network]

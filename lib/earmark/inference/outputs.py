@@ -6,10 +6,12 @@ Tables for people have their text guarded against spreadsheet formulas. Files fo
 
 import csv
 import io
+import os
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path, PurePath
 
+from earmark.errors import EarmarkError
 from earmark.inference.events import Event
 from earmark.inference.tagging import Recording
 from earmark.inference.text import escape_formula, tidy
@@ -21,6 +23,7 @@ RAVEN_COLUMNS = [
     *("Selection", "View", "Channel", "Begin Time (s)", "End Time (s)", "Low Freq (Hz)"),
     *("High Freq (Hz)", "Begin File", "Begin Path", "File Offset (s)", "Annotation", "Score"),
 ]
+FORMAT_BY_ENDING = {"selections.txt": "raven", ".tsv": "dcase"}
 SPACED = str.maketrans("\t\r\n", "   ")
 Findings = Iterable[tuple[Recording, list[Event]]]
 
@@ -97,6 +100,28 @@ def raven_table(findings: Findings) -> Iterator[str]:
 
 
 EVENT_TABLES = {"csv": csv_table, "dcase": dcase_table, "raven": raven_table}
+
+
+def event_paths(
+    output: Path, form: str | None, names: Collection[str], kind: str
+) -> tuple[str, dict[str, Path]]:
+    """The format, by default from the output's name, and the file for each recording's events."""
+    output = Path(os.path.abspath(output))
+    by_name = (own for end, own in FORMAT_BY_ENDING.items() if output.name.lower().endswith(end))
+    form = form or next(by_name, "csv")
+    paths = track_paths(output, names) if form == "audacity" else dict.fromkeys(names, output)
+    if output.is_file() and output not in paths.values():
+        raise EarmarkError(f"{output} is a file, and several recordings' tracks need a folder.")
+    written.require_replaceable(*sorted(set(paths.values())), kind=kind)
+    return form, paths
+
+
+def save_events(form: str, paths: dict[str, Path], findings: Findings, kind: str) -> None:
+    if form == "audacity":
+        for recording, events in findings:
+            save(paths[recording.name], [audacity_track(events, "{label} {score:.4f}")], kind)
+    else:
+        save(next(iter(paths.values())), EVENT_TABLES[form](findings), kind)
 
 
 def save(path: Path, pieces: Iterable[str], kind: str) -> None:

@@ -26,7 +26,6 @@ from earmark.system import written
 from earmark.system.files import digest, file_digest
 
 KIND = "events"
-FORMAT_BY_ENDING = {"selections.txt": "raven", ".tsv": "dcase"}
 SEARCHING_PER_SAVING = 50  # saving the results so far takes at most one part in so many
 SET_UP = """PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE;
 CREATE TABLE IF NOT EXISTS searched (stamp TEXT PRIMARY KEY, facts TEXT);
@@ -67,7 +66,7 @@ class Search:
         """
 
         def work(share: Ensemble, recording: Recording) -> list[Event]:
-            return list(find_events(share, recording, **settings))
+            return find_events(share, recording, **settings)
 
         work(ensemble, Recording(np.zeros(8000), 8000))  # bad settings must erase no progress
         earlier, method = self._earlier(), _method(ensemble, settings)
@@ -148,25 +147,14 @@ class Search:
             for stamp in stamps.values()
             if stamp in self._done
         )
-        if self._form == "audacity":
-            for recording, events in findings:
-                track = outputs.audacity_track(events, "{label} {score:.4f}")
-                outputs.save(self._paths[recording.name], [track], KIND)
-        else:
-            outputs.save(Path(files[0]), outputs.EVENT_TABLES[self._form](findings), KIND)
+        outputs.save_events(self._form, self._paths, findings, KIND)
 
 
 @contextmanager
 def opened(output: Path, form: str | None, recordings: list[Recording]) -> Iterator[Search]:
     """The search that writes `output`, locked against others. The default `form` is by its name."""
     output = Path(os.path.abspath(output))
-    by_name = (own for end, own in FORMAT_BY_ENDING.items() if output.name.lower().endswith(end))
-    form, paths = form or next(by_name, "csv"), {recording.name: output for recording in recordings}
-    if form == "audacity":
-        paths = outputs.track_paths(output, paths)
-    if output.is_file() and output not in paths.values():
-        raise EarmarkError(f"{output} is a file, and several recordings' tracks need a folder.")
-    written.require_replaceable(*sorted(set(paths.values())), kind=KIND)
+    form, paths = outputs.event_paths(output, form, [own.name for own in recordings], KIND)
     output.parent.mkdir(parents=True, exist_ok=True)
     journal = output.with_name(f".{output.name}.search")
     try:

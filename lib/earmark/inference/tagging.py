@@ -1,12 +1,13 @@
-"""Reading what users give (files, folders and arrays), and scoring it as whole clips."""
+"""Reading what users give (files, folders, bytes and arrays), and scoring it as whole clips."""
 
 import copy
+import io
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, BinaryIO, Protocol, TypeVar
 
 import numpy as np
 
@@ -17,11 +18,19 @@ from earmark.inference.progress import counted
 from earmark.inference.windows import in_threads
 
 SECONDS_AT_ONCE = 240
-Source = str | PathLike[str] | np.ndarray
+MAX_BYTES = 100_000_000  # of a file's content that is given in place of its path
+Source = str | PathLike[str] | np.ndarray | bytes | bytearray | memoryview | BinaryIO
 Audio = Source | Sequence[Source]
 Scores = dict[str, np.ndarray]
 Key = TypeVar("Key")
 Result = TypeVar("Result")
+
+
+class Threaded(Protocol):
+    threads: int
+
+
+Model = TypeVar("Model", bound=Threaded)
 
 
 class AudioWarning(UserWarning):
@@ -34,9 +43,9 @@ def warn(text: str) -> None:
 
 @dataclass
 class Recording:
-    """A file or an array. Reading it fills in its `sample_rate`, `seconds` and `damage`."""
+    """A file, an array or live audio. Reading it fills in `sample_rate`, `seconds` and `damage`."""
 
-    source: Path | np.ndarray
+    source: decode.File | np.ndarray | Iterator[decode.Block]
     sample_rate: int | None = None
     name: str = ""
     seconds: float = 0.0
@@ -48,16 +57,29 @@ class Recording:
         """Block after block, as one channel at each of the `rates`."""
         return waves.resampled(waves.downmixed(self._blocks(bounded), level), rates, level)
 
+    def steady_parts(self, rates: Sequence[int], level: str) -> Iterator[dict[int, np.ndarray]]:
+        """As `parts`, with the same samples however the audio arrives. Some offset may remain."""
+        if level == "peak":
+            return self.parts(rates, level)
+        return waves.resampled(waves.steadily_downmixed(self._blocks(False)), rates, "peak")
+
+    @property
+    def is_live(self) -> bool:
+        return isinstance(self.source, decode.Pipe | Iterator)
+
     def _blocks(self, bounded: bool) -> Iterator[decode.Block]:
-        if isinstance(self.source, Path):
-            blocks = decode.blocks(self.source, bounded=bounded, damage=self.damage)
-        else:
+        if isinstance(self.source, np.ndarray):
             blocks = decode.array_blocks(self.source, self.sample_rate)
+        elif isinstance(self.source, Iterator):
+            blocks = self.source
+        else:
+            blocks = decode.blocks(self.source, bounded=bounded, damage=self.damage)
+        count = 0
         for block in blocks:
-            self.sample_rate = block.rate
-            self.seconds += len(block.samples) / block.rate
+            count += len(block.samples)
+            self.sample_rate, self.seconds = block.rate, count / block.rate
             yield block
-        if not self.seconds:
+        if not count and not self.is_live:
             raise decode.UnreadableAudioError("it is empty")
 
     @property
@@ -71,14 +93,21 @@ class Recording:
 
 
 def listed(
-    audio: Audio, sample_rate: int | None = None, *, may_be_empty: bool = False
+    audio: Audio,
+    sample_rate: int | None = None,
+    *,
+    may_be_empty: bool = False,
+    max_bytes: int = MAX_BYTES,
 ) -> list[Recording]:
     """The recordings, each named by its file, its path within a folder, or its place in a list."""
-    found: list[tuple[str, Path | np.ndarray]] = []
-    given = [audio] if isinstance(audio, str | PathLike | np.ndarray) else audio
+    found: list[tuple[str, Path | bytes | np.ndarray]] = []
+    is_one = isinstance(audio, str | PathLike | np.ndarray | bytes | bytearray | memoryview)
+    given: Iterable[Any] = [audio] if is_one or hasattr(audio, "read") else audio  # type: ignore[assignment]
     for index, clip in enumerate(given):
         if isinstance(clip, np.ndarray):
             found.append((str(index), clip))
+        elif not isinstance(clip, str | PathLike):
+            found.append((str(index), _content(clip, max_bytes)))
         elif (path := Path(clip).expanduser()).is_dir():
             files = sorted(listing.walk(path))
             if odd := [n for n in files if not (listing.is_audio(n) or listing.is_litter(n))]:
@@ -95,9 +124,35 @@ def listed(
     return [Recording(source, sample_rate, name) for name, source in dict(found).items()]
 
 
+def _content(file: Any, max_bytes: int) -> bytes:
+    """An audio file's bytes. An open file is read from where it stands, and not past the limit."""
+    if hasattr(file, "read") and not isinstance(file, io.TextIOBase):
+        source, file = file, bytearray()
+        while len(file) <= max_bytes and (more := source.read(min(max_bytes + 1, 2**20))):
+            file += more
+    if not isinstance(file, bytes | bytearray | memoryview):
+        raise EarmarkError(
+            "Audio is a path, a NumPy array, bytes or a file opened with 'rb', "
+            f"not {type(file).__name__}."
+        )
+    if memoryview(file).nbytes > max_bytes:
+        raise EarmarkError(
+            f"The audio is over the limit of {max_bytes:,} bytes. "
+            "Pass its path, or load the model with a larger max_bytes."
+        )
+    return bytes(file)
+
+
+def on_threads(model: Model, threads: int) -> Model:
+    """The same loaded graphs, for work that gets only so many threads."""
+    share = copy.copy(model)
+    share.threads = threads
+    return share
+
+
 def each(
-    ensemble: Ensemble,
-    work: Callable[[Ensemble, Recording], Result],
+    ensemble: Model,
+    work: Callable[[Model, Recording], Result],
     recordings: Sequence[Recording],
     most_at_once: int = 1024,
 ) -> Iterator[tuple[Recording, Result]]:
@@ -106,8 +161,7 @@ def each(
     Several recordings share the cores. Unreadable and damaged ones get a warning.
     """
     at_once = max(min(ensemble.threads, len(recordings), most_at_once), 1)
-    share = copy.copy(ensemble)
-    share.threads = -(-ensemble.threads // at_once)
+    share = on_threads(ensemble, -(-ensemble.threads // at_once))
 
     def attempt(recording: Recording) -> Result | EarmarkError:
         try:
@@ -136,14 +190,16 @@ def whole_clips(ensemble: Ensemble, recordings: Sequence[Recording]) -> Iterator
     return ((recording.name, clip) for recording, clip in each(ensemble, whole, recordings, 4))
 
 
-def batched(clips: Iterable[tuple[Key, Clip]]) -> Iterator[tuple[list[Key], list[Clip]]]:
-    """Keys and their clips, in batches of about `SECONDS_AT_ONCE`."""
+def batched(
+    clips: Iterable[tuple[Key, Clip]], at_once: float = SECONDS_AT_ONCE
+) -> Iterator[tuple[list[Key], list[Clip]]]:
+    """Keys and their clips, in batches of about `at_once` seconds."""
     keys, batch, seconds = [], [], 0.0
     for key, clip in clips:
         keys.append(key)
         batch.append(clip)
         seconds += max(1, *(len(wave) / rate for rate, wave in clip.waves.items()))
-        if seconds >= SECONDS_AT_ONCE:
+        if seconds >= at_once:
             yield keys, batch
             keys, batch, seconds = [], [], 0.0
     if keys:

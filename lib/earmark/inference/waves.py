@@ -18,6 +18,7 @@ from earmark.inference.decode import Block
 
 FULL_SCALE = 32767
 INVERTED_BELOW = -0.5  # a channel's correlation with the loudest one
+OPENING_SECONDS = 0.5  # of a recording that is searched. Its offset is measured there
 MOST_CLICKS, CLICK_REACH_MS = 4, 3
 CLICK_ABOVE = 2.5  # times the peak of all that is not a click
 CLICK_KEPT = 4  # the most that a click keeps, in the same unit
@@ -85,22 +86,69 @@ def downmixed(blocks: Iterable[Block], level: str) -> Iterator[Block]:
     """Each block as (time,), with silence in place of anything that is not a number."""
     covariance = np.zeros((1, 1))
     for block in blocks:
-        samples, count = block.samples, block.samples.shape[1]
-        if not np.isfinite(samples).all():
-            samples = np.nan_to_num(samples, posinf=0, neginf=0)
+        samples, count = _finite(block.samples), block.samples.shape[1]
         shares = np.full(count, 1 / count, np.float32)
         if count > 1 and level != "peak" and len(samples) > 14:
             covariance = np.cov(samples[::7].T) + (covariance if len(covariance) == count else 0)
-            spreads = np.sqrt(covariance.diagonal())
-            shares[covariance[spreads.argmax()] < INVERTED_BELOW * spreads * spreads.max()] *= -1
+            shares = _shares(covariance)
         mono = np.ascontiguousarray(samples[:, 0]) if count == 1 else samples @ shares
         yield block._replace(samples=mono)
+
+
+def _finite(samples: np.ndarray) -> np.ndarray:
+    return samples if np.isfinite(samples).all() else np.nan_to_num(samples, posinf=0, neginf=0)
+
+
+def _shares(covariance: np.ndarray) -> np.ndarray:
+    """Each channel's weight in the mean. It is negative for one that opposes the loudest."""
+    spreads = np.sqrt(covariance.diagonal())
+    is_inverted = covariance[spreads.argmax()] < INVERTED_BELOW * spreads * spreads.max()
+    return (np.where(is_inverted, -1, 1) / len(spreads)).astype(np.float32)
+
+
+def steadily_downmixed(blocks: Iterable[Block]) -> Iterator[Block]:
+    """As `downmixed`, without the offset, and the same wherever the blocks end.
+
+    Inverted channels are found in the opening, and again after each second from all audio so far.
+    """
+    offsets, position = np.zeros(0), 0
+    for samples, rate, codec in _with_whole_opening(iter(blocks)):
+        samples = _finite(samples)
+        if samples.shape[1] != len(offsets):
+            opening = samples[: round(OPENING_SECONDS * rate)]
+            offsets = opening.mean(axis=0, dtype=float).astype(np.float32)
+            covariance = ((opening - offsets).T @ (opening - offsets)).astype(float)
+            shares = _shares(covariance)
+        if len(offsets) == 1:
+            yield Block(samples[:, 0] - offsets[0], rate, codec)
+            continue
+        mono = []
+        for part in np.split(samples, range(rate - position % rate, len(samples), rate)):
+            shares *= np.sign(shares[0])  # or the sign would change with the loudest channel
+            mono.append(part @ shares - offsets @ shares)
+            some = part[-position % 7 :: 7] - offsets
+            covariance, position = covariance + some.T @ some, position + len(part)
+            if position % rate == 0:
+                shares = _shares(covariance)
+        yield Block(np.concatenate(mono), rate, codec)
+
+
+def _with_whole_opening(blocks: Iterator[Block]) -> Iterator[Block]:
+    held: list[Block] = []
+    for block in blocks:
+        if held and block.samples.shape[1] == held[-1].samples.shape[1]:
+            block = block._replace(samples=np.concatenate([held.pop().samples, block.samples]))
+        held.append(block)
+        if len(block.samples) >= OPENING_SECONDS * block.rate:
+            break
+    yield from held
+    yield from blocks
 
 
 def resampled(
     mono: Iterable[Block], rates: Sequence[int], level: str
 ) -> Iterator[dict[int, np.ndarray]]:
-    """Each block at every rate, after subtracting the mean of the recording so far."""
+    """Each block at every rate, after subtracting the mean so far unless `level` is "peak"."""
     resamplers: dict[int, soxr.ResampleStream] = {}
     total, count = 0.0, 0
     for samples, own, _ in mono:

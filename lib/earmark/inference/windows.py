@@ -3,7 +3,7 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -72,52 +72,65 @@ class Windows:
             yield padded(wave.normalised(at, at + self.length), self.shortest or self.length)
 
 
+@dataclass(frozen=True)
+class Held:
+    """The latest samples of a recording at each rate, and how many were dropped before them."""
+
+    samples: dict[int, np.ndarray] = field(default_factory=dict)
+    dropped: dict[int, int] = field(default_factory=dict)
+    seconds: float = 0.0  # since the recording began
+
+    def extended(self, part: dict[int, np.ndarray], needed_from: float) -> "Held":
+        """With the next `part`, and without what lies before the time `needed_from`."""
+        samples, dropped = {}, {}
+        for rate, new in part.items():
+            before = self.dropped.get(rate, 0)
+            dropped[rate] = max(int(needed_from * rate) - 1, before)
+            kept = self.samples.get(rate, new[:0])[dropped[rate] - before :]
+            samples[rate] = np.concatenate([kept, new])
+        return Held(samples, dropped, min((dropped[r] + len(x)) / r for r, x in samples.items()))
+
+    def between(self, start: float, end: float) -> dict[int, np.ndarray]:
+        return {
+            rate: self.samples[rate][round(start * rate) - first : round(end * rate) - first]
+            for rate, first in self.dropped.items()
+        }
+
+    def window(self, start: float, seconds: float, last: float) -> dict[int, np.ndarray]:
+        """What lies past the time `last` is made up by reflection, as zeros would be a dropout."""
+        cut = self.between(start, min(start + seconds + 0.001, last))
+        for rate, x in cut.items():
+            missing = (length := round(seconds * rate)) - len(x)
+            cut[rate] = np.pad(x, (0, missing), "reflect") if missing > 0 else x[:length]
+        return cut
+
+
 class Piece(NamedTuple):
     """The samples, at each rate, between two times of a recording in seconds."""
 
     start: float
     end: float
     samples: dict[int, np.ndarray]
-    is_last: bool  # whether it holds what was left over after the regular pieces
 
 
 def cut_stream(
-    parts: Iterable[dict[int, np.ndarray]],
-    length: float,
-    hop: float,
-    *,
-    context: float = 0.0,
-    full_last: bool = False,
+    parts: Iterable[dict[int, np.ndarray]], length: float, hop: float, *, full_last: bool = False
 ) -> Iterator[Piece]:
     """Cut audio that arrives in `parts` into pieces of `length` seconds, one every `hop`.
 
-    Each piece is given as soon as it is complete, with `context` more seconds on both sides. The
-    last ends with the recording, and with `full_last` it is moved back to keep its length.
+    Each piece is given as soon as it is complete. The last ends with the recording, and with
+    `full_last` it is moved back to keep its length.
     """
-    held: dict[int, np.ndarray] = {}
-    dropped: dict[int, int] = {}
-    count, known, covered = 0, 0.0, 0.0
-
-    def piece(start: float, end: float, is_last: bool) -> Piece:
-        start, samples = max(start, 0), {}
-        for rate, first in dropped.items():
-            samples[rate] = held[rate][round(start * rate) - first : round(end * rate) - first]
-        return Piece(start, end, samples, is_last)
-
+    held, count, covered = Held(), 0, 0.0
     for part in parts:
-        needed_from = min(count * hop - context, known - length)
-        for rate, samples in part.items():
-            spent = max(int(needed_from * rate) - 1 - dropped.setdefault(rate, 0), 0)
-            held[rate] = np.concatenate([held.get(rate, samples[:0])[spent:], samples])
-            dropped[rate] += spent
-        known = min((dropped[rate] + len(samples)) / rate for rate, samples in held.items())
-        # Waiting for twice the context makes sure that the last piece is no sliver.
-        while count * hop + length + 2 * context <= known + 1e-9:
+        held = held.extended(part, min(count * hop, held.seconds - length))
+        while count * hop + length <= held.seconds + 1e-9:
             covered = count * hop + length
-            yield piece(count * hop - context, covered + context, False)
+            yield Piece(count * hop, covered, held.between(count * hop, covered))
             count += 1
-    if covered < known - 1e-9:
-        yield piece(known - length if full_last else count * hop - context, known, True)
+    if covered < held.seconds - 1e-9:
+        start = max(held.seconds - length, 0) if full_last else count * hop
+        yield Piece(start, held.seconds, held.between(start, held.seconds))
 
 
 def _batches(waves: Iterable[Wave], windows: Windows) -> Iterator[list[tuple[int, np.ndarray]]]:
