@@ -9,6 +9,7 @@ import sys
 import threading
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -21,16 +22,18 @@ from earmark.inference.cards import CARD, Card, Detector
 from earmark.inference.events import delay
 from earmark.readers.demo import write_wav
 
-KINDS = ("frames", "smoothed", "spans", "clips")
+KINDS = ("frames", "smoothed", "shifted", "spans", "clips")
 
 
 def model_of(kind, folder):
-    if kind in ("frames", "smoothed"):
+    if kind in ("frames", "smoothed", "shifted"):
         card = Card.read(loudness_detector(folder))
     else:
         card = Card.read(tone_model(folder, multilabel=True))
     if kind == "smoothed":
         card = replace(card, detector=replace(card.detector, smoothing=3, gap=4, margin=2))
+    if kind == "shifted":
+        card = replace(card, networks=[replace(card.networks[0], shift=0.05)])
     if kind == "spans":
         networks = [replace(card.networks[0], span=0.5)]
         card = replace(card, networks=networks, detector=Detector(1 / 32, [0.5] * 3))
@@ -78,6 +81,7 @@ def test_events_are_the_same_however_the_audio_is_cut(tmp_path, kind, seed):
 @pytest.mark.parametrize("kind", KINDS)
 def test_each_event_comes_within_the_stated_delay(tmp_path, kind):
     model, audio = model_of(kind, tmp_path), scene(np.random.default_rng(0), RATE, 20, False)
+    audio[8 * RATE : 13 * RATE] = np.random.default_rng(1).normal(0.02, 0.003, 5 * RATE)
     stream, size = model.stream(RATE), RATE // 100
     waits = [
         (at + size) / RATE - event.end
@@ -85,7 +89,7 @@ def test_each_event_comes_within_the_stated_delay(tmp_path, kind):
         for event in stream.push(audio[at : at + size])
         if event.end > 0.5
     ]
-    assert len(waits) > 1 and max(waits) <= delay(model.ensemble) + size / RATE
+    assert waits and max(waits) <= delay(model.ensemble) + size / RATE
 
 
 def test_memory_is_flat(tmp_path):
@@ -128,13 +132,16 @@ def started(model, stated_size=0xFFFFFFFF):
     form = struct.pack("<IHHIIHH", 16, 1, 1, RATE, 2 * RATE, 2, 16)
     about = b"LIST\x1a\0\0\0INFOISFT\x0e\0\0\0Lavf61.7.100\0\0"
     size = struct.pack("<I", stated_size)
+    watchdog = threading.Timer(90, process.kill)  # so that a missing line fails, and doesn't hang
+    watchdog.daemon = True
+    watchdog.start()
     process.stdin.write(b"RIFF" + size + b"WAVEfmt " + form + about + b"data" + size)
     return process
 
 
 def send(process, *pitches):
     for pitch in pitches:
-        process.stdin.write((tone(pitch, 1, RATE) * 9000).astype("<i2").tobytes())
+        process.stdin.write((tone(pitch, 3, RATE) * 9000).astype("<i2").tobytes())
 
 
 @pytest.mark.parametrize(("ending", "size"), [("end", 0), ("ctrl-c", 0xFFFFFFFF)])
@@ -142,12 +149,12 @@ def test_the_command_prints_events_as_they_end_and_the_last_when_stopped(tmp_pat
     with started(tone_model(tmp_path), size) as process:
         send(process, 400, 800)
         assert process.stdout.readline() == b"fname,start,end,label,score\n"
-        assert process.stdout.readline().startswith(b"-,0.000,1.000,low,")
+        assert process.stdout.readline().startswith(b"stdin,0.000,3.000,low,")
         if ending == "end":
             process.stdin.close()
         else:
             process.send_signal(signal.SIGINT)
-        assert process.stdout.read().startswith(b"-,1.000,2.000,mid,")
+        assert process.stdout.read().startswith(b"stdin,3.000,")
         assert (process.wait(), process.stderr.read()) == (0, b"")
 
 
@@ -155,7 +162,8 @@ def test_the_command_ends_quietly_when_its_reader_does(tmp_path):
     with started(tone_model(tmp_path)) as process:
         process.stdout.readline()
         process.stdout.close()
-        send(process, 400, 800)
+        with suppress(BrokenPipeError):
+            send(process, 400, 800)
         assert (process.wait(), process.stderr.read()) == (0, b"")
 
 

@@ -40,7 +40,8 @@ class Network:
     `python`, such as "3.14".
 
     In a detector, the last graph gives "frames": (windows, frames, classes) logits. Or the network
-    is one of clips, and scores `span` seconds at a time.
+    is one of clips, and scores `span` seconds at a time. A frame's logits come from the window
+    whose middle is nearest to `shift` seconds before it, so a stream gives them that much sooner.
     """
 
     files: tuple[Path, ...]
@@ -54,6 +55,7 @@ class Network:
     requires: list[str] = field(default_factory=list)
     span: float = 0.0
     python: str = ""
+    shift: float = 0.0
 
     @property
     def seconds(self) -> float:

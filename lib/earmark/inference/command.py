@@ -89,7 +89,7 @@ def print_events(ensemble: Ensemble, given: argparse.Namespace) -> None:
     if given.audio == [arguments.PIPE]:
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, _end_input)
-        live = tagging.Recording(Pipe(sys.stdin.buffer), name="-")  # type: ignore[arg-type]
+        live = tagging.Recording(Pipe(sys.stdin.buffer), name="stdin")  # type: ignore[arg-type]
         events = events_as_they_end(tagging.on_threads(ensemble, 1), live, **_settings(given))
         findings = ((live, [event]) for event in events)
     else:
@@ -142,7 +142,7 @@ def run(
             print_events(ensemble, given)
             return {}
         if is_piped:
-            files = [tagging.Recording(sys.stdin.buffer.read(), name="-")]
+            files = [tagging.Recording(sys.stdin.buffer.read(), name="stdin")]
         else:
             files = tagging.listed(given.audio, may_be_empty=bool(given.like))
         if given.timeline:

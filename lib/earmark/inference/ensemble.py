@@ -49,6 +49,12 @@ class Term(NamedTuple):
     hop: float
     has_frames: bool
     run: Callable[[list[dict[int, np.ndarray]]], np.ndarray]
+    shift: float = 0.0
+
+    @property
+    def earliest(self) -> float:
+        """Shifted windows begin before the recording does, so that its first frames don't wait."""
+        return -2 * self.shift
 
 
 class Ensemble:
@@ -105,7 +111,8 @@ class Ensemble:
             assert windows is not None
             hop = (windows.hop or windows.length // 2) / rate
             run = partial(self._frames, first, rate, group)
-            terms.append(Term(windows.length / rate, hop, True, run))
+            shift = min(network.shift for network in group.values())
+            terms.append(Term(windows.length / rate, hop, True, run, shift))
         return terms
 
     def _frames(

@@ -91,7 +91,10 @@ def delay(ensemble: Ensemble) -> float:
     """The most seconds of audio past an event's end that a stream needs, with default settings."""
     if (detector := ensemble.card.detector) is None:
         return WINDOW
-    waits = [own.seconds / 2 + own.hop / (2 if own.has_frames else 1) for own in ensemble.terms()]
+    waits = [
+        term.seconds / 2 - term.shift + (term.hop / 2 if term.has_frames else term.hop)
+        for term in ensemble.terms()
+    ]
     frames = lookahead(detector) + 0.5 - detector.margin
     return max(waits) + FADE_SECONDS + CELL_SECONDS + frames * detector.step
 

@@ -100,7 +100,10 @@ class Framer:
     def starts(self, term: Term, first: float, last: float) -> np.ndarray:
         """The regular windows' starts between two times."""
         numbers = [int((time + self.lead) // self.period) for time in (max(first, 0), max(last, 0))]
-        origins = [max(n * self.period - self.lead, 0) for n in range(numbers[0], numbers[1] + 2)]
+        origins = [
+            n * self.period - self.lead if n else term.earliest
+            for n in range(numbers[0], numbers[1] + 2)
+        ]
         pairs = zip(origins, origins[1:], strict=False)
         starts = np.concatenate([np.arange(a, b - 1e-6, term.hop) for a, b in pairs])
         return starts[(starts > first) & (starts < last)]
@@ -110,11 +113,14 @@ class Framer:
 
         The recording could end, or drop out, now. Its last window would be moved back to end there.
         """
-        end, times = known - FADE_SECONDS - CELL_SECONDS, []
+        end = known - FADE_SECONDS - CELL_SECONDS
+        times = [end - self.window / 4]  # an isolated sound may follow
         for term in self.terms:
             latest = end - term.seconds
             start = self.starts(term, latest - 2 * term.hop, latest).max(initial=-math.inf)
-            times.append((start + end) / 2 if term.has_frames else start + term.seconds / 2)
+            times.append(
+                (start + end) / 2 + term.shift if term.has_frames else start + term.seconds / 2
+            )
         if sounds and sounds[-1].end == math.inf:
             start = sounds[-1].start
             if start > 0 and start + FADE_SECONDS + self.window >= end:
@@ -151,10 +157,11 @@ class Framer:
         scored: dict[tuple[Term, float], np.ndarray],
     ) -> np.ndarray:
         """The logits at each time, from the nearest windows that lie between `first` and `last`."""
+        first = first or term.earliest
         latest, reach = max(last - term.seconds, first), 2 * term.seconds
         regular = self.starts(term, max(first, times[0] - reach), min(latest, times[-1] + reach))
         starts = np.concatenate([[first], regular, [latest] if latest > first else []])
-        places = np.interp(times, starts + term.seconds / 2, np.arange(len(starts)))
+        places = np.interp(times - term.shift, starts + term.seconds / 2, np.arange(len(starts)))
         if term.has_frames:
             places = np.floor(places + 0.5 + 1e-6)
         lowest, highest = math.floor(places[0]), math.ceil(places[-1])

@@ -39,13 +39,17 @@ class Stream:
                 found.append(error)
             pieces.task_done()
 
+        def end() -> None:
+            pieces.put(None)
+            if threading.current_thread() is not thread:  # any thread may collect garbage
+                thread.join()
+
         list(array_blocks(np.zeros(0), sample_rate))  # refuses a wrong rate
         events = events_as_they_end(on_threads(ensemble, 1), Recording(blocks()), **settings)
         self._pieces, self._found, self._rate = pieces, found, sample_rate
-        self._end = weakref.finalize(self, pieces.put, None)  # a dropped stream ends its thread
-        self._end.atexit = False
-        self._lock = threading.Lock()
-        threading.Thread(target=search, daemon=True).start()
+        self._lock, thread = threading.Lock(), threading.Thread(target=search, daemon=True)
+        thread.start()
+        self._end = weakref.finalize(self, end)  # also when it is dropped, or Python exits
 
     def push(self, samples: np.ndarray) -> list[Event]:
         """Add the next samples, shaped (samples,) or (samples, channels), of any length.

@@ -97,11 +97,12 @@ class Held:
         }
 
     def window(self, start: float, seconds: float, last: float) -> dict[int, np.ndarray]:
-        """What lies past the time `last` is made up by reflection, as zeros would be a dropout."""
-        cut = self.between(start, min(start + seconds + 0.001, last))
+        """Times before 0 and past `last` are filled by reflection, as zeros would be a dropout."""
+        cut = self.between(max(start, 0), min(start + seconds + 0.001, last))
         for rate, x in cut.items():
-            missing = (length := round(seconds * rate)) - len(x)
-            cut[rate] = np.pad(x, (0, missing), "reflect") if missing > 0 else x[:length]
+            length, before = round(seconds * rate), max(round(-start * rate), 0)
+            after = max(length - before - len(x), 0)
+            cut[rate] = (np.pad(x, (before, after), "reflect") if before or after else x)[:length]
         return cut
 
 
