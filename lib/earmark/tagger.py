@@ -6,7 +6,7 @@ from functools import partial
 from importlib.util import find_spec
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
@@ -39,7 +39,12 @@ class Tagger:
         return tagging.listed(audio, sample_rate, max_bytes=self.max_bytes)
 
     def predict(
-        self, audio: Audio, sample_rate: int | None = None, *, closed_set: bool = False
+        self,
+        audio: Audio,
+        sample_rate: int | None = None,
+        *,
+        closed_set: bool = False,
+        metadata: Any = None,
     ) -> pd.DataFrame:
         """Score whole clips.
 
@@ -49,17 +54,21 @@ class Tagger:
             sample_rate: The arrays' rate in Hz. Files have their own.
             closed_set: Assume that every clip is of some class. By default, the scores of silent
                 and out-of-distribution clips are multiplied by 0.1 or less.
+            metadata: For a model that reads metadata: a CSV file or DataFrame with the file names
+                and its columns, or one mapping for all clips, such as {"site": "north"}.
 
         Returns:
-            Probabilities, (clips, classes), indexed by file name, or else by position. A file
-            that can't be scored gets a warning and a row of NaN.
+            Probabilities or numeric targets, (clips, classes), indexed by file name, or else by
+            position. A file that can't be scored gets a warning and a row of NaN.
 
         Example:
             >>> model.predict(["new.wav", "more_clips/"]).idxmax(axis=1)
         """
         import pandas as pd
 
-        recordings = self._listed(audio, sample_rate)
+        recordings = tagging.with_metadata(
+            self.ensemble, self._listed(audio, sample_rate), metadata
+        )
         clips = tagging.whole_clips(self.ensemble, recordings)
         rows = tagging.tag(self.ensemble, clips, closed_set)
         names, missing = [own.name for own in recordings], np.full(len(self.classes), np.nan)
@@ -99,6 +108,7 @@ class Tagger:
         hop: float | None = None,
         threshold: float = THRESHOLD,
         closed_set: bool = False,
+        metadata: Any = None,
     ) -> pd.DataFrame:
         """Score one recording of any length, window by window.
 
@@ -108,7 +118,7 @@ class Tagger:
             window: The length of a window in seconds.
             hop: The seconds from one window to the next. The default is one window.
             threshold: The probability that a class needs to be a window's label.
-            closed_set: As for `predict`.
+            closed_set, metadata: As for `predict`.
 
         Returns:
             A row for each window, indexed by (start, end) in seconds: `label`, then each class's
@@ -119,7 +129,9 @@ class Tagger:
         """
         import pandas as pd
 
-        recordings = self._listed(audio, sample_rate)
+        recordings = tagging.with_metadata(
+            self.ensemble, self._listed(audio, sample_rate), metadata
+        )
         if len(recordings) != 1:
             raise EarmarkError("A timeline is of one recording. Call it once for each.")
         work = partial(timeline, window=window, hop=hop, threshold=threshold, closed_set=closed_set)
@@ -138,6 +150,7 @@ class Tagger:
         threshold: float | None = None,
         window: float = WINDOW,
         hop: float | None = None,
+        metadata: Any = None,
     ) -> pd.DataFrame:
         """Find when each sound occurs, in recordings of any length.
 
@@ -148,6 +161,7 @@ class Tagger:
                 each class, or 0.5 for a model of clips.
             window: For a model of clips, the length of a window in seconds.
             hop: For a model of clips, the seconds between windows. The default is one window.
+            metadata: As for `predict`.
 
         Returns:
             A row for each event: `fname`, `start` and `end` in seconds, `label` and `score`.
@@ -158,7 +172,9 @@ class Tagger:
         """
         import pandas as pd
 
-        recordings = self._listed(audio, sample_rate)
+        recordings = tagging.with_metadata(
+            self.ensemble, self._listed(audio, sample_rate), metadata
+        )
         work = partial(find_events, threshold=threshold, window=window, hop=hop)
         results = tagging.each(self.ensemble, work, recordings)
         found = {recording.name: events for recording, events in results}
@@ -175,6 +191,7 @@ class Tagger:
         threshold: float | None = None,
         window: float = WINDOW,
         hop: float | None = None,
+        metadata: Any = None,
     ) -> Stream:
         """Search audio as it comes. It finds what `events` finds, however the audio is cut.
 
@@ -191,7 +208,9 @@ class Tagger:
             ...     print(stream.push(samples))
             >>> stream.close()
         """
-        return Stream(self.ensemble, sample_rate, threshold=threshold, window=window, hop=hop)
+        return Stream(
+            self.ensemble, sample_rate, metadata, threshold=threshold, window=window, hop=hop
+        )
 
     def close(self) -> None:
         """Free the graphs' memory now. Leaving a `with` block does the same."""

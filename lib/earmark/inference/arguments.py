@@ -32,6 +32,7 @@ def add_options(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument_group("tagging").add_argument
     add("--csv", metavar="FILE", type=path, help="write every class's probability here")
     add("--like", metavar="SAMPLE", type=path, help="make --csv a submission like this sample")
+    add("--metadata", metavar="TABLE", type=path, help="a CSV of the columns that the model reads")
     add("--closed-set", action="store_true", help="label silent and unfamiliar sounds too")
     add = parser.add_argument_group("searching").add_argument
     add("--events", metavar="FILE", type=path, help="write when each sound occurs; - prints it")

@@ -6,8 +6,11 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from earmark.errors import EarmarkError
 from earmark.inference.listing import is_experiment
+from earmark.inference.metadata import Column
 from earmark.inference.windows import Windows
 from earmark.system.files import read_json
 
@@ -42,6 +45,9 @@ class Network:
     In a detector, the last graph gives "frames": (windows, frames, classes) logits. Or the network
     is one of clips, and scores `span` seconds at a time. A frame's logits come from the window
     whose middle is nearest to `shift` seconds before it, so a stream gives them that much sooner.
+    is one of clips, and scores `span` seconds at a time.
+
+    With `metadata`, the last graph has a second input of that name: these columns' features.
     """
 
     files: tuple[Path, ...]
@@ -56,6 +62,7 @@ class Network:
     span: float = 0.0
     python: str = ""
     shift: float = 0.0
+    metadata: list[Column] = field(default_factory=list)
 
     @property
     def seconds(self) -> float:
@@ -91,13 +98,36 @@ class Detector:
 
 
 @dataclass(frozen=True)
+class Numbers:
+    """Numeric targets. `means` are the training clips', and stand in where there is no audio.
+
+    With `limits`, a lowest and a highest for each target, a submission has whole numbers.
+    """
+
+    means: list[float]
+    limits: list[list[float]] | None = None
+
+    def submitted(self, values: np.ndarray) -> np.ndarray:
+        return np.clip(np.rint(values), *self.limits) + 0.0 if self.limits else values
+
+
+@dataclass(frozen=True)
 class Card:
-    """A whole model. Its logits are the sum of the networks', each times its weight, `power`."""
+    """A whole model. Its logits are the sum of the networks', each times its weight, `power`.
+
+    With `numbers`, `classes` name the targets, and the model gives the networks' weighted mean.
+    """
 
     classes: list[str]
     multilabel: bool
     networks: list[Network]
     detector: Detector | None = None
+    numbers: Numbers | None = None
+
+    @property
+    def metadata(self) -> list[str]:
+        """The names of the columns that the model reads beside the audio."""
+        return sorted({column.name for network in self.networks for column in network.metadata})
 
     def text(self, folder: Path) -> str:
         """The card as JSON, with paths relative to `folder`."""
@@ -120,6 +150,7 @@ class Card:
                 given["windows"] = Windows(**given["windows"])
             if known := given["familiarity"]:
                 given["familiarity"] = Familiarity(**known | {"examples": place(known["examples"])})
+            given["metadata"] = [Column(**own) for own in given.get("metadata", [])]
             return Network(**given)
 
         try:
@@ -128,7 +159,8 @@ class Card:
                 raise EarmarkError(f"{folder} was written by a newer Earmark. Upgrade to use it.")
             networks = list(map(network, card["networks"]))
             detector = Detector(**card["detector"]) if card.get("detector") else None
-            return cls(card["classes"], card["multilabel"], networks, detector)
+            numbers = Numbers(**card["numbers"]) if card.get("numbers") else None
+            return cls(card["classes"], card["multilabel"], networks, detector, numbers)
         except (ValueError, KeyError, TypeError) as error:
             raise EarmarkError(f"{folder / CARD} is damaged: {error}") from error
 

@@ -36,7 +36,9 @@ def whole_clips(ensemble: Ensemble, files: Files, given: argparse.Namespace) -> 
     for name, row in scored.items():
         best = np.argsort(-row, kind="stable")[:3]
         guesses = ", ".join(f"{ensemble.classes[at]} {row[at]:.3f}" for at in best)
-        if not ensemble.card.multilabel and row.sum() <= MOST_KEPT + 1e-6:
+        if ensemble.card.numbers:
+            guesses = ", ".join(map("{} {:.5g}".format, ensemble.classes, row))
+        elif not ensemble.card.multilabel and row.sum() <= MOST_KEPT + 1e-6:
             guesses = "(no label: silent, or unlike the training clips)"
         print(printable(f"{name:<{width}}  {guesses}"))
     if given.csv:
@@ -90,11 +92,13 @@ def print_events(ensemble: Ensemble, given: argparse.Namespace) -> None:
         for stop in (signal.SIGINT, signal.SIGTERM):
             signal.signal(stop, _end_input)
         live = tagging.Recording(Pipe(sys.stdin.buffer), name="stdin")  # type: ignore[arg-type]
+        tagging.with_metadata(ensemble, [live], given.metadata)
         events = events_as_they_end(tagging.on_threads(ensemble, 1), live, **_settings(given))
         findings = ((live, [event]) for event in events)
     else:
         work = partial(find_events, **_settings(given))
-        findings = tagging.each(ensemble, work, tagging.listed(given.audio))
+        files = tagging.with_metadata(ensemble, tagging.listed(given.audio), given.metadata)
+        findings = tagging.each(ensemble, work, files)
     try:
         for text in outputs.EVENT_TABLES[given.format or "csv"](findings):
             print(printable(text) if sys.stdout.isatty() else text, end="", flush=True)
@@ -145,6 +149,7 @@ def run(
             files = [tagging.Recording(sys.stdin.buffer.read(), name="stdin")]
         else:
             files = tagging.listed(given.audio, may_be_empty=bool(given.like))
+        files = tagging.with_metadata(ensemble, files, given.metadata)
         if given.timeline:
             return over_time(ensemble, files, given)
         if given.events:

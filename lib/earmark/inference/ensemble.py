@@ -14,8 +14,9 @@ from earmark.inference import ood
 from earmark.inference.cards import Card, Network
 from earmark.inference.graphs import Graph
 from earmark.inference.logits import combine, logits, probabilities
+from earmark.inference.metadata import Row, encode
 from earmark.inference.waves import Wave, centred
-from earmark.inference.windows import Outputs, Windows, over_windows, pool
+from earmark.inference.windows import Outputs, Windows, in_threads, over_windows, pool
 
 SILENT_DBFS = -90
 SILENT_LOGIT = -16
@@ -24,18 +25,19 @@ FirstStage = tuple[Path, int, Windows | None]  # a graph, with the rate and wind
 
 
 class Clip(NamedTuple):
-    """A clip at each rate that the networks take, and its recorded level in dBFS."""
+    """A clip at each rate that the networks take, its recorded level in dBFS, and its metadata."""
 
     waves: dict[int, Wave]
     decibels: float
+    metadata: Row | None = None
 
     @classmethod
-    def of(cls, samples: dict[int, np.ndarray], level: str) -> "Clip":
+    def of(cls, samples: dict[int, np.ndarray], level: str, metadata: Row | None = None) -> "Clip":
         samples = {rate: centred(values, level) for rate, values in samples.items()}
         widest = samples[max(samples)]
         power = float(widest @ widest) / max(len(widest), 1)
         waves = {rate: Wave.of(values, rate, level) for rate, values in samples.items()}
-        return cls(waves, 10 * np.log10(power + 1e-20))
+        return cls(waves, 10 * np.log10(power + 1e-20), metadata)
 
 
 class Term(NamedTuple):
@@ -65,6 +67,7 @@ class Ensemble:
         self.classes, self.networks = card.classes, card.networks
         self.rates = sorted({network.sample_rate for network in card.networks})
         self.level = card.networks[0].level
+        self._kind = {"multilabel": card.multilabel, "numeric": card.numbers is not None}
         self._loaded: dict[Path, Any] = {}
         for network in card.networks:
             for path in set(network.files) - set(self._loaded):
@@ -79,7 +82,9 @@ class Ensemble:
         """(clips, classes). Unless `closed_set`, a silent or unfamiliar clip's scores shrink."""
         results = self._results(clips, self.networks)
         powers = [network.power for network in self.networks]
-        scores = combine([own for own, _ in results], powers, multilabel=self.card.multilabel)
+        scores = combine([own for own, _ in results], powers, **self._kind)
+        if self.card.numbers:
+            return scores
         if closed_set or self.level == "peak":  # a model of format 1 keeps its predictions
             return scores
         margins = np.zeros(len(clips))
@@ -149,24 +154,47 @@ class Ensemble:
                 scores = self._loaded[first]([wave.normalised() for wave in waves])
                 results |= dict.fromkeys(group, (np.asarray(scores), None))
                 continue
-            outputs = over_windows(partial(self._run, first, group), waves, windows, self.threads)
+            outputs = self._over_windows(first, group, clips, waves, windows)
             for at, network in group.items():
                 scores = pool(
                     [own[f"scores {at}"] for own in outputs],
                     network.pooling,
                     logits=network.pool_logits,
-                    multilabel=self.card.multilabel,
+                    **self._kind,
                 )
                 name = next((n for n in (f"embedding {at}", "embedding") if n in outputs[0]), None)
                 vectors = np.array([own[name].mean(axis=0) for own in outputs]) if name else None
                 results[at] = (scores, vectors)
         return [results[at] for at in range(len(networks))]
 
-    def _run(self, first: Path, group: dict[int, Network], samples: np.ndarray) -> Outputs:
-        shared = self._loaded[first]({"samples": samples})
+    def _over_windows(
+        self,
+        first: Path,
+        group: dict[int, Network],
+        clips: Sequence[Clip],
+        waves: list[Wave],
+        windows: Windows,
+    ) -> list[Outputs]:
+        """Each clip's outputs. Where networks read metadata, clips don't share a batch."""
+        run = partial(self._run, first, group)
+        if not any(network.metadata for network in group.values()):
+            return over_windows(run, waves, windows, self.threads)
+
+        def alone(at: int) -> Outputs:
+            return over_windows(partial(run, row=clips[at].metadata), [waves[at]], windows)[0]
+
+        return list(in_threads(alone, range(len(clips)), self.threads))
+
+    def _run(
+        self, first: Path, group: dict[int, Network], samples: np.ndarray, row: Row | None = None
+    ) -> Outputs:
+        def second_input(network: Network) -> Outputs:
+            return {"metadata": np.tile(encode(network.metadata, row or {}), (len(samples), 1))}
+
+        shared = self._loaded[first]({"samples": samples} | second_input(group[min(group)]))
         kept = {name: shared[name] for name in {"embedding"} & set(shared)}
         for at, network in group.items():
-            values = shared
+            values = shared | second_input(network)
             for path in network.files[1:]:
                 values = self._loaded[path](values)
             if "frames" in values:

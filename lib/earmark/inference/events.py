@@ -127,6 +127,8 @@ def _scored_windows(
     closed_set: bool,
 ) -> Iterator[Scored]:
     """Score each window as a clip of its own. A silent window has no detections."""
+    if ensemble.card.numbers:
+        raise EarmarkError("This model gives a number for each clip, so it has no events.")
     if not (0.01 <= hop <= window <= 600):
         raise EarmarkError("A timeline needs 0.01 <= hop <= window <= 600, in seconds.")
 
@@ -140,7 +142,10 @@ def _scored_windows(
 
     parts = recording.steady_parts(ensemble.rates, ensemble.level)
     clips = (
-        ((round(piece.start, 3), round(piece.end, 3)), Clip.of(piece.samples, ensemble.level))
+        (
+            (round(piece.start, 3), round(piece.end, 3)),
+            Clip.of(piece.samples, ensemble.level, recording.row),
+        )
         for piece in cut_stream(parts, window, hop, full_last=True)
     )
     threads = min(ensemble.threads, 2)  # so that decoding goes on meanwhile

@@ -15,7 +15,7 @@ if "CUDAExecutionProvider" in onnxruntime.get_available_providers():
 
 
 class Graph:
-    """An ONNX graph. It takes its input by name from earlier outputs, starting with "samples".
+    """An ONNX graph. It takes its inputs by name from earlier outputs, starting with "samples".
 
     A call uses one thread. Calls side by side use cores better, and never spin while they wait.
     """
@@ -28,7 +28,8 @@ class Graph:
         except Exception as error:  # ONNX Runtime's errors share no base class
             name = model if isinstance(model, Path) else "The model"
             raise EarmarkError(f"{name} is not a graph that ONNX Runtime loads: {error}") from error
-        self.input = self.session.get_inputs()[0].name
+        self.inputs = [own.name for own in self.session.get_inputs()]
+        self.input = self.inputs[0]
         self.one_at_a_time = self.session.get_inputs()[0].shape[:1] == [1]
         self.outputs = [output.name for output in self.session.get_outputs()]
 
@@ -39,5 +40,5 @@ class Graph:
             each = [self.session.run(None, {self.input: row[None]}) for row in given]
             results = [np.concatenate(parts) for parts in zip(*each, strict=True)]
         else:
-            results = self.session.run(None, {self.input: given})
+            results = self.session.run(None, {name: values[name] for name in self.inputs})
         return values | dict(zip(self.outputs, results, strict=True))

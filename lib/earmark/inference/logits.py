@@ -20,9 +20,15 @@ def probabilities(values: np.ndarray, *, multilabel: bool) -> np.ndarray:
 
 
 def combine(
-    arrays: Sequence[np.ndarray], powers: Sequence[float], *, multilabel: bool
+    arrays: Sequence[np.ndarray],
+    powers: Sequence[float],
+    *,
+    multilabel: bool,
+    numeric: bool = False,
 ) -> np.ndarray:
-    """The product of these probabilities, each raised to its power, renormalised."""
+    """The product of probabilities, each raised to its power, or the weighted mean of numbers."""
+    if numeric:
+        return np.average(np.asarray(arrays, float), axis=0, weights=powers)
     terms = [p * logits(x, multilabel=multilabel) for x, p in zip(arrays, powers, strict=True)]
     return probabilities(np.sum(terms, axis=0), multilabel=multilabel)
 

@@ -187,4 +187,6 @@ def _stamp(recording: Recording, method: str) -> str:
     if not recording.path.exists():  # as for a broken link, which decoding reports
         return digest(method, recording.name)
     path, state = recording.path.resolve(), recording.path.stat()
-    return digest(method, recording.name, str(path), state.st_size, state.st_mtime_ns)
+    return digest(
+        method, recording.name, str(path), state.st_size, state.st_mtime_ns, recording.row
+    )

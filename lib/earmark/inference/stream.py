@@ -17,13 +17,15 @@ from earmark.errors import EarmarkError
 from earmark.inference.decode import Block, array_blocks
 from earmark.inference.ensemble import Ensemble
 from earmark.inference.events import Event, events_as_they_end
-from earmark.inference.tagging import Recording, on_threads
+from earmark.inference.tagging import Recording, on_threads, with_metadata
 
 
 class Stream:
     """A search of audio as it comes. `model.stream(sample_rate)` makes one."""
 
-    def __init__(self, ensemble: Ensemble, sample_rate: int, **settings: Any) -> None:
+    def __init__(
+        self, ensemble: Ensemble, sample_rate: int, metadata: Any = None, **settings: Any
+    ) -> None:
         pieces: Queue[list[Block] | None] = Queue()
         found: deque[Event | Exception] = deque()
 
@@ -45,7 +47,8 @@ class Stream:
                 thread.join()
 
         list(array_blocks(np.zeros(0), sample_rate))  # refuses a wrong rate
-        events = events_as_they_end(on_threads(ensemble, 1), Recording(blocks()), **settings)
+        (live,) = with_metadata(ensemble, [Recording(blocks(), name="-")], metadata)
+        events = events_as_they_end(on_threads(ensemble, 1), live, **settings)
         self._pieces, self._found, self._rate = pieces, found, sample_rate
         self._lock, thread = threading.Lock(), threading.Thread(target=search, daemon=True)
         thread.start()

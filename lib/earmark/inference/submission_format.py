@@ -10,7 +10,7 @@ from typing import Literal
 import numpy as np
 
 from earmark.errors import EarmarkError, format_list
-from earmark.inference.text import SEPARATORS, join, normalise_label, split, tidy
+from earmark.inference.text import NUMBER, SEPARATORS, join, normalise_label, split, tidy
 
 SAMPLED_ROWS = 100
 PROBABILITY = re.compile(r"prob|score|confidence|likelihood|^p$")
@@ -18,14 +18,13 @@ YES = re.compile(r"1(\.0)?|true|yes|y|pos(itive)?|present")
 NO = re.compile(
     r"0(\.0)?|false|n|neg(ative)?|absent|none|other|background|normal|no[nt]?([\W_].*)?"
 )
-NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
 class Shape:
     """A submission's cells. "ranked" is the `count` best labels, and "tags" all that apply."""
 
-    kind: Literal["ranked", "tags", "probability", "columns"]
+    kind: Literal["ranked", "tags", "probability", "columns", "numbers"]
     count: int = 1
     separator: str = " "
 
@@ -82,7 +81,9 @@ def asked_classes(shape: Shape, header: list[str], classes: list[str]) -> list[s
                 f"{len(classes)} classes. Name that column after one of them."
             )
         return [name]
-    if shape.kind != "columns":
+    if shape.kind == "numbers" and len(classes) == len(header) - 1 == 1:
+        return classes
+    if shape.kind not in ("columns", "numbers"):
         return []
     known = {normalise_label(name): name for name in classes}
     if unknown := [name for name in header[1:] if normalise_label(name) not in known]:

@@ -46,6 +46,9 @@ def submission(ensemble: Ensemble, sample: Sample, files: list[Recording]) -> It
     """The header, and then each row. Scores are closed-set, since every row needs an answer."""
     classes, multilabel = ensemble.classes, ensemble.card.multilabel
     shape = submission_format.shape_of(sample.header, sample.cells, classes, multilabel)
+    nothing = submission_format.unheard(classes, multilabel)
+    if numbers := ensemble.card.numbers:
+        shape, nothing = submission_format.Shape("numbers"), np.array(numbers.means)
     submission_format.asked_classes(shape, sample.header, classes)  # refuses another task's sample
     window = submission_format.window_seconds(sample.rows)
     named = _named(sample.rows, files)
@@ -59,8 +62,9 @@ def submission(ensemble: Ensemble, sample: Sample, files: list[Recording]) -> It
         rows, scores = _by_file(ensemble, sample.rows, named, files)
     if files and not scores:
         raise EarmarkError("No recording could be scored.")
-    rows, nothing = list(dict.fromkeys(rows)), submission_format.unheard(classes, multilabel)
+    rows = list(dict.fromkeys(rows))
     table = np.array([scores.get(row, nothing) for row in rows])
+    table = numbers.submitted(table) if numbers else table
     yield sample.header
     cells = submission_format.filled_cells(shape, sample.header, classes, table)
     yield from ([name, *row] for name, row in zip(rows, cells, strict=True))
@@ -107,7 +111,10 @@ def _by_window(
     def work(share: Ensemble, recording: Recording) -> Scores:
         pieces = cut_stream(recording.parts(share.rates, share.level), window, window)
         clips = (
-            (row_id(recording.name, piece.start + window), Clip.of(piece.samples, share.level))
+            (
+                row_id(recording.name, piece.start + window),
+                Clip.of(piece.samples, share.level, recording.row),
+            )
             for piece in pieces
             if piece.end - piece.start >= window / 2 or piece.start < asked.get(recording.name, 1)
         )

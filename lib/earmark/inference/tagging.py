@@ -12,7 +12,7 @@ from typing import Any, BinaryIO, Protocol, TypeVar
 import numpy as np
 
 from earmark.errors import EarmarkError, format_list
-from earmark.inference import decode, listing, waves
+from earmark.inference import decode, listing, metadata, waves
 from earmark.inference.ensemble import Clip, Ensemble
 from earmark.inference.progress import counted
 from earmark.inference.windows import in_threads
@@ -50,6 +50,7 @@ class Recording:
     name: str = ""
     seconds: float = 0.0
     damage: set[str] = field(default_factory=set)
+    row: metadata.Row | None = None  # its metadata, if the model reads any
 
     def parts(
         self, rates: Sequence[int], level: str, *, bounded: bool = False
@@ -124,6 +125,15 @@ def listed(
     return [Recording(source, sample_rate, name) for name, source in dict(found).items()]
 
 
+def with_metadata(ensemble: Ensemble, recordings: list[Recording], table: Any) -> list[Recording]:
+    """The recordings, each with its row of the table. A model of audio alone ignores the table."""
+    if recordings and (columns := ensemble.card.metadata):
+        paths = [r.source.as_posix() if isinstance(r.source, Path) else r.name for r in recordings]
+        for own, row in zip(recordings, metadata.rows_for(paths, columns, table), strict=True):
+            own.row = row
+    return recordings
+
+
 def _content(file: Any, max_bytes: int) -> bytes:
     """An audio file's bytes. An open file is read from where it stands, and not past the limit."""
     if hasattr(file, "read") and not isinstance(file, io.TextIOBase):
@@ -185,7 +195,7 @@ def whole_clips(ensemble: Ensemble, recordings: Sequence[Recording]) -> Iterator
 
     def whole(_: Ensemble, recording: Recording) -> Clip:
         parts = recording.parts(ensemble.rates, ensemble.level, bounded=True)
-        return Clip.of(waves.joined(parts), ensemble.level)
+        return Clip.of(waves.joined(parts), ensemble.level, recording.row)
 
     return ((recording.name, clip) for recording, clip in each(ensemble, whole, recordings, 4))
 

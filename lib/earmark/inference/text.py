@@ -2,12 +2,14 @@
 
 import csv
 import io
+import math
 import re
 import unicodedata
 from collections.abc import Iterable
 
 SEPARATORS = ",;|"
 FLOATED = re.compile(r"^(-?\d+)\.0+$")  # a whole number, saved from a column of floats
+NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?", re.IGNORECASE)
 FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 
@@ -18,6 +20,12 @@ def tidy(label: str) -> str:
 def normalise_label(label: str) -> str:
     """One form for labels that differ only in case or spacing, or as 3 and 3.0 do."""
     return FLOATED.sub(r"\1", tidy(label).casefold().replace(" ", ""))
+
+
+def to_number(cell: str) -> float:
+    """The finite number in a cell, with a decimal point or comma. Anything else is NaN."""
+    text = cell.strip().replace(",", ".").replace("\N{MINUS SIGN}", "-")
+    return float(text) if NUMBER.fullmatch(text) and math.isfinite(float(text)) else math.nan
 
 
 def join(labels: Iterable[str], separator: str = ",") -> str:

@@ -182,9 +182,11 @@ def over_windows(
     ]
 
 
-def pool(clips: list[np.ndarray], how: str, *, logits: bool, multilabel: bool) -> np.ndarray:
+def pool(
+    clips: list[np.ndarray], how: str, *, logits: bool, multilabel: bool, numeric: bool = False
+) -> np.ndarray:
     """(clips, classes) probabilities from each clip's (windows, classes), by "mean" or "max"."""
     pooled = np.array([x.max(axis=0) if how == "max" else x.sum(axis=0) / len(x) for x in clips])
     if logits:
         return probabilities(pooled.astype(float), multilabel=multilabel)
-    return pooled if multilabel else pooled / pooled.sum(axis=1, keepdims=True)
+    return pooled if multilabel or numeric else pooled / pooled.sum(axis=1, keepdims=True)
