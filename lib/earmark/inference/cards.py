@@ -45,7 +45,6 @@ class Network:
     In a detector, the last graph gives "frames": (windows, frames, classes) logits. Or the network
     is one of clips, and scores `span` seconds at a time. A frame's logits come from the window
     whose middle is nearest to `shift` seconds before it, so a stream gives them that much sooner.
-    is one of clips, and scores `span` seconds at a time.
 
     With `metadata`, the last graph has a second input of that name: these columns' features.
     """
