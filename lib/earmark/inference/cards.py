@@ -47,6 +47,7 @@ class Network:
     whose middle is nearest to `shift` seconds before it, so a stream gives them that much sooner.
 
     With `metadata`, the last graph has a second input of that name: these columns' features.
+    With `pooling` as "features", the second of two graphs runs once, on the mean of its inputs.
     """
 
     files: tuple[Path, ...]

@@ -156,8 +156,11 @@ class Ensemble:
                 continue
             outputs = self._over_windows(first, group, clips, waves, windows)
             for at, network in group.items():
+                values = [own[f"scores {at}"] for own in outputs]
+                if network.pooling == "features":
+                    values = self._once_for_each(network, clips, values)
                 scores = pool(
-                    [own[f"scores {at}"] for own in outputs],
+                    values,
                     network.pooling,
                     logits=network.pool_logits,
                     **self._kind,
@@ -185,6 +188,16 @@ class Ensemble:
 
         return list(in_threads(alone, range(len(clips)), self.threads))
 
+    def _once_for_each(
+        self, network: Network, clips: Sequence[Clip], features: list[np.ndarray]
+    ) -> list[np.ndarray]:
+        """The last graph's outputs on the mean of each clip's features, as its only window."""
+        last = self._loaded[network.files[-1]]
+        rows = np.array([encode(network.metadata, clip.metadata or {}) for clip in clips])
+        means = np.array([own.mean(axis=0) for own in features])
+        values = last({last.input: means, "metadata": rows})
+        return list(values["logits" if network.pool_logits else "scores"][:, None])
+
     def _run(
         self, first: Path, group: dict[int, Network], samples: np.ndarray, row: Row | None = None
     ) -> Outputs:
@@ -194,6 +207,9 @@ class Ensemble:
         shared = self._loaded[first]({"samples": samples} | second_input(group[min(group)]))
         kept = {name: shared[name] for name in {"embedding"} & set(shared)}
         for at, network in group.items():
+            if network.pooling == "features":
+                kept[f"scores {at}"] = shared[self._loaded[network.files[-1]].input]
+                continue
             values = shared | second_input(network)
             for path in network.files[1:]:
                 values = self._loaded[path](values)

@@ -112,26 +112,33 @@ class Piece(NamedTuple):
     start: float
     end: float
     samples: dict[int, np.ndarray]
+    is_last: bool  # whether it holds what was left over after the regular pieces
 
 
 def cut_stream(
-    parts: Iterable[dict[int, np.ndarray]], length: float, hop: float, *, full_last: bool = False
+    parts: Iterable[dict[int, np.ndarray]],
+    length: float,
+    hop: float,
+    *,
+    context: float = 0.0,
+    full_last: bool = False,
 ) -> Iterator[Piece]:
     """Cut audio that arrives in `parts` into pieces of `length` seconds, one every `hop`.
 
-    Each piece is given as soon as it is complete. The last ends with the recording, and with
-    `full_last` it is moved back to keep its length.
+    Each piece is given as soon as it is complete, with `context` more seconds on both sides. The
+    last ends with the recording, and with `full_last` it is moved back to keep its length.
     """
     held, count, covered = Held(), 0, 0.0
     for part in parts:
-        held = held.extended(part, min(count * hop, held.seconds - length))
-        while count * hop + length <= held.seconds + 1e-9:
-            covered = count * hop + length
-            yield Piece(count * hop, covered, held.between(count * hop, covered))
+        held = held.extended(part, min(count * hop - context, held.seconds - length))
+        # Waiting for twice the context makes sure that the last piece is no sliver.
+        while count * hop + length + 2 * context <= held.seconds + 1e-9:
+            start, covered = max(count * hop - context, 0), count * hop + length
+            yield Piece(start, covered + context, held.between(start, covered + context), False)
             count += 1
     if covered < held.seconds - 1e-9:
-        start = max(held.seconds - length, 0) if full_last else count * hop
-        yield Piece(start, held.seconds, held.between(start, held.seconds))
+        start = max(held.seconds - length if full_last else count * hop - context, 0)
+        yield Piece(start, held.seconds, held.between(start, held.seconds), True)
 
 
 def _batches(waves: Iterable[Wave], windows: Windows) -> Iterator[list[tuple[int, np.ndarray]]]:
