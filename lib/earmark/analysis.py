@@ -8,6 +8,7 @@ from typing import Any
 import pandas as pd
 
 from earmark.data.dataset import Dataset
+from earmark.data.out_folder import results_folder
 from earmark.errors import EarmarkError, suggest
 from earmark.evaluation import audit, leaderboard, predictions
 from earmark.evaluation.members import Member, gather
@@ -116,12 +117,14 @@ def open_analysis(
             f"This notebook analyses {kind}, and {experiment.out} has {target.kind}. "
             f"Open {target.audit or target.ensemble} instead."
         )
+    members = gather(experiment.out, experiment.dataset, member_names or [], only_folds or [])
+    folds = next(iter(members.values())).folds
     if is_interactive():
         if (results / "steps" / target.ensemble).exists():
             results /= "by-hand"  # the runner's results are left as they are
+        results = results_folder(results, folds)
         print(f"Analysing {experiment.out}. Results are saved in {results}.")
-    members = gather(experiment.out, experiment.dataset, member_names or [], only_folds or [])
-    trained = target.names[target.folds.isin(next(iter(members.values())).folds)]
+    trained = target.names[target.folds.isin(folds)]
     return Analysis(experiment, target.on(trained), members, results)
 
 

@@ -127,7 +127,11 @@ def score(
 
 
 @app.command()
-def compare(outs: Annotated[list[Path], typer.Argument(help="Finished experiments.")]) -> None:
+def compare(
+    outs: Annotated[
+        list[Path], typer.Argument(help="Finished experiments, or one folder to search.")
+    ],
+) -> None:
     """Compare experiments: their scores, and the settings that differ."""
     from earmark.commands.compare import compare
 

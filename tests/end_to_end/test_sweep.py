@@ -142,10 +142,11 @@ def test_a_dropped_member_is_one_difference(out, tmp_path):
     copy = shutil.copytree(out, tmp_path / "copy")
     dropped = load_recipe(str(copy / "params.yaml"), ["members.waveform=null"])
     (copy / "params.yaml").write_text(dropped.resolved(copy))
-    differing = parameter_differences({"all": out, "fewer": copy})
-    assert differing.to_dict("index") == {
-        "members.waveform": {"all": "02_train_densenet", "fewer": "-"}
-    }
+    for folder in (copy, whole := shutil.copytree(out, tmp_path / "whole")):
+        (folder / "steps/run.json").unlink()  # as release 0.2 left it, with only params.yaml
+    differing = parameter_differences({"all": whole, "fewer": copy})
+    assert list(differing) == ["members"]
+    assert differing["members"].str.contains("waveform").tolist() == [True, False]
 
 
 PROBE = """<iframe src="{page}" width=1000 onload="probe(this.contentDocument)"></iframe><script>

@@ -14,7 +14,7 @@ from sklearn.dummy import DummyClassifier
 from sklearn.model_selection import PredefinedSplit, cross_val_predict
 
 import earmark as em
-from earmark.commands.compare import score_differences
+from earmark.commands.compare import Result, score_differences
 from earmark.data.out_folder import PROVENANCE, fold_folder
 from earmark.errors import EarmarkError
 from earmark.evaluation import frame_scores, leaderboard, predictions
@@ -29,6 +29,10 @@ from earmark.system.files import write_json
 def even(tmp_path_factory):
     dataset = read(tones(tmp_path_factory.mktemp("data"), ("a", "b", "c"), each=20), folds=3)
     return relabelled(dataset, "abc" * 20, np.arange(60) // 3 % 3 + 1)
+
+
+def compared_with_itself(out):
+    return score_differences(dict.fromkeys(["one", "two"], Result.open(out)), over_first=True)
 
 
 def relabelled(dataset, labels, folds):
@@ -112,8 +116,8 @@ def test_a_model_that_ignores_the_rare_class_is_shown_to_fail(even, tmp_path):
     assert saved["members"]["lazy"]["map3"] == pytest.approx(58 / 60)
     assert leaderboard.leaderboard(tmp_path).index[0] == "constant guess"
     assert "lazy does not beat a constant guess" in leaderboard.caption(tmp_path)
-    table, caption = score_differences({"one": tmp_path, "two": tmp_path})
-    assert table.at["constant guess", "accuracy"] == 0.95 and "do not beat" in caption
+    table, caption = compared_with_itself(tmp_path)
+    assert table.at["constant guess", "accuracy"] == 0.95 and "one does not beat" in caption
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "log_loss"])
@@ -196,9 +200,9 @@ def test_a_blend_is_refused_once_a_fold_is_trained_again(even, tmp_path):
     publish(tmp_path, even)
     train(tmp_path, even, "net", "bca" * 20, folds=[2], date="2")
     with pytest.raises(EarmarkError, match="again"):
-        score_differences({"one": tmp_path, "two": tmp_path})
+        compared_with_itself(tmp_path)
     publish(tmp_path, even)
-    table, _ = score_differences({"one": tmp_path, "two": tmp_path})
+    table, _ = compared_with_itself(tmp_path)
     assert table.at["one", "accuracy"] == pytest.approx(39 / 60)
 
 
@@ -274,7 +278,7 @@ def test_the_event_notebook_takes_a_perfect_and_a_deaf_detector(tmp_path, skill,
     f1, low, high = space["board"].loc["net"].iloc[:3]
     assert f1 == bool(skill) and low < high
     assert space["rows"]["--threshold 0.5"] == {"recall": f1, "false alarms an hour": 0}
-    assert score_differences({"one": out, "two": out})[0].at["two", "verdict"] == "within noise"
+    assert compared_with_itself(out)[0].at["two", "verdict"] == "within noise"
 
 
 def test_accents_print_under_an_ascii_locale():

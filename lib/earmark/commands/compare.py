@@ -1,85 +1,185 @@
-"""`earmark compare`."""
+"""`earmark compare`: one table of experiments, with their scores and the settings that differ."""
 
+import os
+import re
+import time
+from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
 from earmark.data.dataset import Dataset
-from earmark.data.out_folder import RECIPE
+from earmark.data.out_folder import BLEND, RECIPE, RUN
 from earmark.errors import EarmarkError
 from earmark.evaluation.leaderboard import CONSTANT, no_better_than_constant
-from earmark.evaluation.targets import target_of
+from earmark.evaluation.targets import Target, target_of
+from earmark.inference.listing import EXPERIMENT_MARKER, is_experiment
 from earmark.pipeline.finished import require_current_blend
 from earmark.pipeline.recipe import read_yaml
-from earmark.system.terminal import console, print_table
+from earmark.system.files import read_json
+from earmark.system.terminal import print_table
+
+
+@dataclass(frozen=True)
+class Result:
+    """A folder with a finished blend: an experiment, or what it set aside or saved by hand."""
+
+    folder: Path
+    target: Target
+    oof: pd.DataFrame
+
+    @classmethod
+    def open(cls, folder: Path) -> Result:
+        folder = folder.expanduser().resolve()
+        home = next(filter(is_experiment, [folder, *folder.parents]), folder)
+        whole = target_of(Dataset.load(home))
+        if not (folder / BLEND).exists():
+            raise EarmarkError(f"{folder} has no finished blend to compare.")
+        if (folder / "members").exists():
+            require_current_blend(folder)
+        try:
+            target, oof = whole.saved(folder)
+            target.on(target.folds.index).score(oof)
+        except (KeyError, FileNotFoundError) as error:  # release 0.2 kept no clip table with it
+            raise EarmarkError(f"{folder} doesn't match the clip table of {home}.") from error
+        return cls(folder, target, oof)
+
+    @cached_property
+    def answers(self) -> set[tuple[str, ...]]:
+        return {(*answer, self.target.kind) for answer in self.target.answers()}
+
+    def shared_with(self, other: Result) -> Target:
+        """Its target, on the clips whose name, audio and answer are the same in both."""
+        return self.target.on(sorted(answer[0] for answer in self.answers & other.answers))
 
 
 def compare(outs: list[Path]) -> None:
-    if len(outs) < 2:
-        raise EarmarkError("Name two experiments or more.")
-    names = [out.resolve().name for out in outs]
-    if len(set(names)) < len(names):
-        names = [f"{number}: {out}" for number, out in enumerate(outs, 1)]
-    experiments = dict(zip(names, outs, strict=True))
-    scores, caption = score_differences(experiments)
-    differing = parameter_differences(experiments)
-    if len(differing):
-        print_table(differing, "Parameters that differ:")
+    if len(outs) == 1:
+        results, left_out = find_results(outs[0].expanduser())
     else:
-        console.print("The parameters are the same.")
-    print_table(scores, caption)
+        names = [out.resolve().name for out in outs]
+        if len(set(names)) < len(names):
+            names = [f"{number}: {out}" for number, out in enumerate(outs, 1)]
+        results, left_out = dict(zip(names, map(Result.open, outs), strict=True)), []
+    scores, caption = score_differences(results, over_first=len(outs) > 1)
+    settings = parameter_differences({name: own.folder for name, own in results.items()})
+    if settings.empty:
+        caption += "\nThe parameters are the same."
+    print_table(scores.join(settings, rsuffix=" setting"), "\n".join([*left_out, caption]))
 
 
-def parameter_differences(experiments: dict[str, Path]) -> pd.DataFrame:
-    """A member that an experiment lacks gets one row, not one for each of its settings."""
-
-    recipes: dict[str, Any] = {name: {"members": {}} for name in experiments}
-    for name, out in experiments.items():
-        if (out / RECIPE).exists():
-            recipes[name] = read_yaml((out / RECIPE).read_text("utf-8"), RECIPE)
-    trained = [
-        {k for k, settings in own["members"].items() if settings} for own in recipes.values()
-    ]
-    shared, columns = set.intersection(*trained), {}
-    for name, own in recipes.items():
-        members = {k: v if k in shared else v["notebook"] for k, v in own["members"].items() if v}
-        own |= {"members": members, "description": "", "metric": own.get("metric") or "-"}
-        own["data fingerprint"] = Dataset.load(experiments[name]).fingerprint[:8]
-        columns[name] = pd.json_normalize(own).astype(object).iloc[0].map(str)
-    table = pd.DataFrame(columns).fillna("-")
-    return table[table.nunique(axis=1) > 1]
+def find_results(root: Path) -> tuple[dict[str, Result], list[str]]:
+    """Every result under `root`, newest first, and a sentence on each that can't be compared."""
+    folders = {path.parents[1] for path in root.rglob(BLEND)}
+    folders |= {p.parent for p in root.rglob(EXPERIMENT_MARKER) if (p.parent / RECIPE).exists()}
+    results, left_out = {}, []
+    for folder in sorted(folders, key=_finished_at, reverse=True):
+        name = root.resolve().name if folder == root else folder.relative_to(root).as_posix()
+        try:
+            results[name] = Result.open(folder)
+        except EarmarkError as error:
+            left_out.append(f"Left out: {error}")
+    if not results:
+        raise EarmarkError("\n".join([f"There is no finished experiment under {root}.", *left_out]))
+    return results, left_out
 
 
-def score_differences(experiments: dict[str, Path]) -> tuple[pd.DataFrame, str]:
-    """Scores on the clips whose name, audio and answer are the same everywhere, and a caption.
+def _finished_at(folder: Path) -> float:
+    return os.path.getmtime(folder / BLEND if (folder / BLEND).exists() else folder)
 
-    The metric is the first experiment's.
+
+def score_differences(results: dict[str, Result], *, over_first: bool) -> tuple[pd.DataFrame, str]:
+    """A row for each result, and a caption. Results on the same data stand together.
+
+    Each such set is scored by one metric: its first result's, or that of the newest which has the
+    most clips. A result that lacks some folds is never taken for the best.
     """
-    targets, oofs = [], {}
-    for name, out in experiments.items():
-        whole = target_of(Dataset.load(out))
-        if not (out / "ensemble" / "blend.json").exists():
-            raise EarmarkError(f"{out} has no finished blend to compare.")
-        require_current_blend(out)
-        own, oofs[name] = whole.saved(out)
-        targets.append(own)
-    if len(kinds := dict.fromkeys(own.kind for own in targets)) > 1:
-        raise EarmarkError(f"Scores of {' and of '.join(kinds)} can't be compared.")
-    if not (shared := set.intersection(*(own.answers() for own in targets))):
-        raise EarmarkError(
-            "These experiments differ in their classes or clips, so no score compares."
+    pending, rows, caption = dict(results), dict[str, dict[str, Any]](), []
+    while pending:
+        name = (
+            next(iter(pending))
+            if over_first
+            else max(pending, key=lambda k: len(results[k].answers))
         )
-    target, first = targets[0].on(sorted(answer[0] for answer in shared)), next(iter(oofs.values()))
-    shown = list(dict.fromkeys([target.metric, *target.compared]))
-    rows = {name: target.scores(oof) for name, oof in oofs.items()}
-    if constant := target.constant_scores():
-        rows[CONSTANT] = constant
-    gains = {name: target.gain(oof, over=first) for name, oof in oofs.items() if oof is not first}
-    caption = [
-        *no_better_than_constant(target, oofs),
-        f"First blends, out of fold, on the {target.scored_on} that they share. "
-        f"Gains in {target.metric_title} are over the first row.",
-    ]
-    table = pd.DataFrame.from_dict(rows, "index")[shown]
-    return table.join(pd.DataFrame.from_dict(gains, "index")), "\n".join(caption)
+        leader = results[name]
+        alike = {
+            k: own for k, own in pending.items() if own is leader or own.answers & leader.answers
+        }
+        pending = {k: own for k, own in pending.items() if k not in alike}
+        if pending and over_first:
+            raise EarmarkError(
+                f"{name} and {min(pending)} differ in their targets or clips, so no score compares."
+            )
+        targets = {k: leader.shared_with(own) for k, own in alike.items()}
+        if not over_first:
+            merit = {k: own.sign * own.score(alike[k].oof) for k, own in targets.items()}
+            whole = {k: {*own.folds} == {*leader.target.folds} for k, own in targets.items()}
+            name, *_ = order = sorted(alike, key=lambda k: (not whole[k], -merit[k]))
+            alike = {k: alike[k] for k in order}
+        for other, own in alike.items():
+            rows[other] = _row(own, targets[other])
+            if other != name:
+                paired = targets[other].names.intersection(targets[name].names)
+                gain = leader.target.on(paired).gain(own.oof, over=alike[name].oof)
+                rows[other] |= {f"gain {k}" if k in ("low", "high") else k: gain[k] for k in gain}
+            caption += no_better_than_constant(targets[other], {other: own.oof})
+        if constant := leader.target.constant_scores():
+            label = CONSTANT if len(alike) == len(results) else f"{CONSTANT} for {name}"
+            rows[label] = _scores(leader.target, constant)
+    baseline = "the first row" if over_first else "the best on the same data"
+    caption.append(
+        "First blends, out of fold; low and high bound 95% intervals. "
+        f"Each gain is over {baseline}, on the clips that the two share."
+    )
+    return pd.DataFrame(list(rows.values()), list(rows)), "\n".join(caption)
+
+
+def _scores(target: Target, scores: dict[str, float]) -> dict[str, Any]:
+    shown = {"score": scores[target.metric], "low": scores["low"], "high": scores["high"]}
+    shown |= {name: scores[name] for name in target.compared if name != target.metric}
+    return {"scored on": target.scored_on, "metric": target.metric_title} | shown
+
+
+def _row(result: Result, target: Target) -> dict[str, Any]:
+    date = time.strftime("%Y-%m-%d %H:%M", time.localtime(_finished_at(result.folder)))
+    first = next(iter(read_json(result.folder / "metrics.json").get("blends", {}).values()), {})
+    cost = {"date": date, "seconds": first.get("seconds")}
+    return cost | _scores(target, target.scores(result.oof))
+
+
+def parameter_differences(folders: dict[str, Path]) -> pd.DataFrame:
+    """A column for each setting that differs. A member's are compared among those that have it."""
+    recipes = {name: _settings(folder) for name, folder in folders.items()}
+    tables = [pd.DataFrame()]
+    for prefix in dict.fromkeys(prefix for own in recipes.values() for prefix in own):
+        having = {name: own[prefix] for name, own in recipes.items() if prefix in own}
+        table = pd.DataFrame.from_dict(having, "index").fillna("-")
+        tables.append(table.loc[:, table.nunique() > 1].add_prefix(prefix))
+    return pd.concat(tables, axis=1)
+
+
+def _settings(folder: Path) -> dict[str, dict[str, str]]:
+    """The recipe as text, in parts under the prefixes that --set takes. `code` is a fingerprint."""
+    if not (folder / RECIPE).exists():
+        return {}
+    run = read_json(folder / RUN)
+    top = read_yaml(run.get("recipe") or (folder / RECIPE).read_text("utf-8"), RECIPE)
+    members = {name: own for name, own in top["members"].items() if own}
+    for name, code in run.get("code", {}).items():
+        members[name]["code"] = code[:6]
+    parts = {"": top | {"members": " ".join(sorted(members)), "blends": " ".join(top["blends"])}}
+    parts |= {
+        "data.": parts[""].pop("data") | {"fingerprint": Dataset.load(folder).fingerprint[:6]}
+    }
+    parts |= {f"{name}.": own for name, own in members.items()}
+    parts |= {f"blends.{name}.": own for name, own in top["blends"].items()}
+    return {
+        prefix: {
+            k: re.sub(r"(\.\./)+|'", "", str(v)) or "-"
+            for k, v in own.items()
+            if k != "description"
+        }
+        for prefix, own in parts.items()
+    }

@@ -17,6 +17,8 @@ from earmark.system import written
 from earmark.system.files import atomic_write, digest, read_json
 
 RECIPE = "params.yaml"
+RUN = "steps/run.json"  # the data, the recipe and the code that the last run used
+BLEND = "ensemble/blend.json"
 STEP_VARIABLE = "EARMARK_STEP"  # set only in kernels that the runner starts
 CHECKPOINT = "checkpoint.npz"
 PROGRESS = "progress.json"
@@ -51,6 +53,15 @@ def predicting_folders(out: Path, member: str, folds: list[int]) -> list[Path]:
 
 def table_name(part: str, pooling: str | None) -> str:
     return f"{part}-{pooling}.csv" if pooling else f"{part}.csv"
+
+
+def results_folder(out: Path, folds: Sequence[int]) -> Path:
+    """Where results on these `folds` go: OUT, or OUT/trial if OUT has a blend of other folds too.
+
+    No `folds` means all of them. So a quick trial never replaces a submission from more folds.
+    """
+    finished = {fold for own in read_json(out / BLEND).get("folds", {}).values() for fold in own}
+    return out / "trial" if folds and finished - set(folds) else out
 
 
 def require_usable(out: Path, *data: Path) -> None:

@@ -8,14 +8,20 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from earmark.data.out_folder import PROVENANCE, RECIPE, are_whole, predicting_folders, table_name
+from earmark.data.out_folder import (
+    BLEND,
+    PROVENANCE,
+    RECIPE,
+    RUN,
+    are_whole,
+    predicting_folders,
+    table_name,
+)
 from earmark.errors import EarmarkError, suggest
 from earmark.inference.cards import CARD, FORMAT, Card, Detector
 from earmark.inference.listing import EXPERIMENT_MARKER, is_experiment
 from earmark.inference.review import NextRound
 from earmark.system.files import file_digest, read_json
-
-BLEND = "ensemble/blend.json"
 
 
 def finished_card(out: Path, member: str | None = None) -> Card:
@@ -38,7 +44,7 @@ def finished_card(out: Path, member: str | None = None) -> Card:
     networks = []
     for name, own in folders.items():
         for folder in own:
-            has_choice = pooling and (folder / table_name("oof", pooling)).exists()
+            has_choice = pooling and (folder / table_name("test", pooling)).exists()
             networks += [
                 replace(
                     network,
@@ -48,6 +54,11 @@ def finished_card(out: Path, member: str | None = None) -> Card:
                 )
                 for network in cards[folder].networks
             ]
+    if len(levels := sorted({network.level for network in networks})) > 1:
+        raise EarmarkError(
+            f"These members scale audio in different ways ({' and '.join(levels)}), so they can't "
+            "run as one model. Blend those of one `data.level`, or choose a --member."
+        )
     unfitted = [card.detector for card in cards.values() if card.detector]
     detector = Detector(**fitted) if fitted else min(unfitted, key=lambda d: d.step, default=None)
     return Card(facts["classes"], facts["multilabel"], networks, detector)
@@ -74,7 +85,7 @@ def next_round(out: Path) -> NextRound | None:
     out = out.expanduser().resolve()
     if not (is_experiment(out) and (out / RECIPE).is_file()):
         return None
-    data = read_json(out / "steps" / "run.json").get("data", "")
+    data = read_json(out / RUN).get("data", "")
     if not data or (Path(data).is_absolute() and not Path(data).exists()):
         data = str((out / read_json(out / EXPERIMENT_MARKER)["root"]).resolve())
     earlier = YAML(typ="safe").load(out / RECIPE).get("data", {}).get("reviews", [])
@@ -122,9 +133,12 @@ def _fold_folders(out: Path, name: str, folds: list[int], facts: dict[str, Any])
     if not are_whole([read_json(f / PROVENANCE) for f in folders], facts["fingerprint"]):
         raise EarmarkError(f"Not every fold of {name} is trained and current. Finish the run.")
     if not all((folder / CARD).exists() for folder in folders):
+        record = read_json(folders[0] / PROVENANCE)
+        why = record.get("no_model", "Its notebook gave `finish` predictions, as a stacker does.")
         raise EarmarkError(
-            f"The member {name} saved its predictions but no model, so it can't be used, alone or "
-            "in a blend. Give the model to its notebook's `finish`, or choose another --member."
+            f"The member {name} has predictions but no model, so it can't score new audio, alone "
+            f"or in a blend. {why} Put a blend without it first in the recipe, or choose another "
+            "--member."
         )
     return folders
 

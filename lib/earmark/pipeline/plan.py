@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from earmark.errors import EarmarkError
 from earmark.evaluation.competition import chosen_metric, submission_shape
 from earmark.evaluation.targets import RESULTS, target_of
 from earmark.pipeline import keys, paths
+from earmark.pipeline.imported import Imported, read_imports
 from earmark.pipeline.notebook_file import NotebookFile
 from earmark.pipeline.recipe import PSEUDO_LABELLER, Recipe, Tree
 from earmark.pipeline.step import Step
@@ -22,12 +22,18 @@ from earmark.system.files import digest
 
 @dataclass(frozen=True)
 class Plan:
-    """`sources` are the corpora to pretrain on, by the folder that each has under OUT."""
+    """`sources` are the corpora to pretrain on, by the folder that each has under OUT.
+
+    `imports` are the members that are copied into OUT, and not trained. `codes` are the
+    fingerprints of the other members' code, by their names in the recipe.
+    """
 
     out: Path
     steps: list[Step] = field(default_factory=list)
     sources: dict[Path, Dataset] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
+    imports: dict[str, Imported] = field(default_factory=dict)
+    codes: dict[str, str] = field(default_factory=dict)
 
 
 def make_plan(
@@ -38,11 +44,11 @@ def make_plan(
     weights: Mapping[str, str],
 ) -> Plan:
     """`corpora` and `weights` give each member's source corpus and its weights' fingerprint."""
-    planner, members = _Planner(recipe, dataset, out), variants(recipe)
+    planner = _Planner(recipe, dataset, out)
+    members = variants(recipe, planner.add_imports())
     for member, variant in members.items():
-        planner.add_member(
-            member, variant, corpora.get(variant.family), weights.get(variant.family)
-        )
+        if (family := variant.family) in recipe.members:
+            planner.add_member(member, variant, corpora.get(family), weights.get(family))
     planner.plan.steps.sort(key=lambda step: step.fold or 0)  # so that all members are timed early
     planner.add_analyses(members)
     return planner.plan
@@ -53,7 +59,8 @@ class _Planner:
         self.recipe, self.dataset, self.out = recipe, dataset, out
         self.plan = Plan(out, notes=[*recipe.notes])
         self.trainings: dict[tuple[str, int], Step] = {}
-        self.code = cache(lambda family: keys.training_key(recipe.members[family].notebook, out))
+        for family, spec in recipe.members.items():
+            self.plan.codes[family] = keys.training_key(spec.notebook, out)
         self.folds = sorted(recipe.top.only_folds) or dataset.folds
         if unknown := set(self.folds) - set(dataset.folds):
             raise EarmarkError(
@@ -70,7 +77,9 @@ class _Planner:
         values = paths.relative_to(values, self.out / "notebooks")
         inputs = paths.input_digests(values, self.out)
         by_content = paths.map_strings(values, lambda text: inputs.get(text, text))
-        key = digest(by_content, [step.key for step in needs], shaping)
+        read = [own for k, own in self.plan.imports.items() if k in values.get("member_names", [])]
+        copies = [own.record["imported"] for own in read]
+        key = digest(by_content, [step.key for step in needs] + copies, shaping)
         parameters, after = {"out": "..", "data": ""} | values, tuple(step.name for step in needs)
         folder = self.out / "steps" / name
         return Step(name, notebook.path, parameters, key, self.out, folder, after, inputs)
@@ -82,10 +91,19 @@ class _Planner:
         self.plan.steps.append(replace(step, **changes))
         return self.plan.steps[-1]
 
+    def add_imports(self) -> dict[str, Variant]:
+        self.plan.imports.update(read_imports(self.recipe, self.dataset, self.out, self.folds))
+        records = {name: own.record for name, own in self.plan.imports.items()}
+        self.plan.notes.extend({line: 0 for own in records.values() for line in own["warnings"]})
+        return {
+            name: Variant(own["family"], own["parameters"].get("sample_rate", 0), 0, {})
+            for name, own in records.items()
+        }
+
     def add_member(
         self, member: str, variant: Variant, corpus: Dataset | None, weights: str | None
     ) -> None:
-        spec, code = self.recipe.members[variant.family], self.code(variant.family)
+        spec, code = self.recipe.members[variant.family], self.plan.codes[variant.family]
         shared = {"code": code, "frameworks": keys.frameworks(spec.notebook, self.out)}
         shaping = (code, self.dataset.fingerprint, chosen_metric(self.dataset), weights)
         pretraining = self.add_pretraining(variant.family, corpus, shared) if corpus else None
@@ -108,6 +126,11 @@ class _Planner:
                 "seed": variant.seed,
             }
             values, name = own | spec.settings | variant.swept, f"{spec.notebook.path.stem}-{name}"
+            if variant.after:
+                needs += [own for (k, _), own in self.trainings.items() if k in variant.after]
+                values["member_names"] = list(variant.after)
+                if "only_folds" in values:
+                    values["only_folds"] = self.recipe.top.only_folds
             step = self.step(name, spec.notebook, values, needs, *shaping)
             self.trainings[member, fold] = self.add(
                 replace(step, parameters=step.parameters | made, member=member, rate=variant.rate),

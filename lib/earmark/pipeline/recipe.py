@@ -27,7 +27,17 @@ from earmark.system import shipped
 
 FORMAT = 3
 FROM_RUNNER = ("out", "data", "member", "fold", "sample_rate", "seed")
-MEMBER_KEYS = ("notebook", "suits", "sample_rate", "pretrain", "sweep", "teachers", "pseudo")
+MEMBER_KEYS = (
+    "notebook",
+    "suits",
+    "sample_rate",
+    "pretrain",
+    "sweep",
+    "teachers",
+    "pseudo",
+    "after",
+)
+IMPORT_KEYS = {"from", "oof", "test"}
 DATA_PATHS = ("corrections", "exclusions", "reviews", "reviewed_audio")
 PSEUDO_LABELLER = "09_pseudo_label"
 
@@ -53,6 +63,14 @@ class BlendSpec(Settings):
     pooling: Literal["mean", "max"] | None = None
 
 
+class ImportSpec(Settings):
+    """A member that is not trained: an earlier experiment, or tables of predictions."""
+
+    experiment: str = Field("", alias="from")
+    oof: str = ""
+    test: str = ""
+
+
 class RecipeSettings(Settings):
     format: int = FORMAT
     description: str = ""
@@ -71,7 +89,8 @@ class MemberSpec:
     """`pretrain` is the corpus to pretrain on, and the settings of that training.
 
     `sweep` has the values to try, by parameter. `teachers` pseudo-label audio for the member, with
-    `pseudo` as the number of `rounds` and the settings of the notebook that does so.
+    `pseudo` as the number of `rounds` and the settings of the notebook that does so. The member
+    runs `after` all the folds of those members, and reads their predictions.
     """
 
     notebook: NotebookFile
@@ -83,9 +102,11 @@ class MemberSpec:
     sweep: dict[str, list[Any]]
     teachers: list[str]
     pseudo: Tree
+    after: list[str]
 
     def resolved(self) -> Tree:
         more: Tree = {"sweep": self.sweep, "teachers": self.teachers, "pseudo": self.pseudo}
+        more["after"] = self.after
         if self.pretrain:
             differing = {k: v for k, v in self.pretrain[1].items() if v != self.settings[k]}
             more["pretrain"] = {"source": self.pretrain[0]} | differing
@@ -105,6 +126,7 @@ class Recipe:
     blends: dict[str, BlendSpec]
     notes: list[str]
     reader: Reader
+    imports: dict[str, ImportSpec]
 
     @property
     def seeds(self) -> list[int]:
@@ -113,6 +135,8 @@ class Recipe:
     def resolved(self, home: Path) -> str:
         """YAML with every default filled in: a recipe itself, once it is saved in `home`."""
         members = {name: spec.resolved() for name, spec in self.members.items()}
+        for name, imported in self.imports.items():
+            members[name] = imported.model_dump(by_alias=True, exclude_defaults=True)
         tree = self.top.model_dump() | {
             "format": FORMAT,
             "members": dict.fromkeys(self.top.members) | members,  # a blend may name a dropped one
@@ -142,8 +166,13 @@ def load_recipe(name: str, changes: Sequence[str] = (), *, has_events: bool = Fa
     tree = _read_tree(path, ())
     reader = Reader(path.parent, changes)
     top, members, notes = reader.top(tree), {}, []
+    imports = {
+        safe_name("members", member): reader.imported(f"members.{member}", given)
+        for member, given in top.members.items()
+        if _is_imported(given)
+    }
     for member, given in top.members.items():
-        if given is not None:
+        if given is not None and member not in imports:
             given, said = migrate_member(
                 safe_name("members", member),
                 given,
@@ -152,14 +181,21 @@ def load_recipe(name: str, changes: Sequence[str] = (), *, has_events: bool = Fa
                 parameters_of=reader.parameters_of,
             )
             members[member] = reader.member(f"members.{member}", given)
-            _require_known(f"members.{member}.teachers: ", members[member].teachers, top.members)
+            trained = top.members.keys() - imports.keys()
+            _require_known(f"members.{member}.teachers: ", members[member].teachers, trained)
+            _require_known(f"members.{member}.after: ", members[member].after, top.members)
             notes += said
-    if not members:
+    if not members and not imports:
         raise EarmarkError(f"{path.name} needs at least one member under `members`.")
     blends = {safe_name("blends", name): blend for name, blend in top.blends.items() if blend}
     for name, blend in blends.items():
         _require_known(f"blends.{name}.weights.", blend.weights, top.members)
-    return Recipe(path, top, members, blends or {"fitted": BlendSpec(fitted=True)}, notes, reader)
+    blends = blends or {"fitted": BlendSpec(fitted=True)}
+    return Recipe(path, top, members, blends, notes, reader, imports)
+
+
+def _is_imported(given: Tree | None) -> bool:
+    return given is not None and not IMPORT_KEYS.isdisjoint(given) and "notebook" not in given
 
 
 def data_settings(changes: Sequence[str]) -> RecipeSettings:
@@ -269,6 +305,8 @@ class Reader:
                     raise EarmarkError(f"--set {key}: {part} has no keys of its own.")
             return [tree]
         for name, given in members.items():
+            if _is_imported(given):
+                continue
             notebook = str(given.get("notebook"))
             own = [*old_parameters(notebook, self.parameters_of), *self.parameters_of(notebook)]
             own = own or list(self._member_notebook(f"members.{name}", given).parameters)
@@ -284,9 +322,12 @@ class Reader:
 
     def _member_notebook(self, where: str, given: Tree) -> NotebookFile:
         if not isinstance(given.get("notebook"), str):
-            raise EarmarkError(f"{where} needs a `notebook`, such as 08_train_clip_cnn.")
+            raise EarmarkError(
+                f"{where} needs a `notebook`, such as 08_train_clip_cnn, or else `from` or `oof`."
+            )
         notebook = self.notebook(given["notebook"])
-        if lacking := [key for key in FROM_RUNNER if key not in notebook.parameters]:
+        needed = [*FROM_RUNNER, "member_names"] if given.get("after") else FROM_RUNNER
+        if lacking := [key for key in needed if key not in notebook.parameters]:
             raise EarmarkError(f"{notebook.path.name} needs the parameters {', '.join(lacking)}.")
         return notebook
 
@@ -312,6 +353,17 @@ class Reader:
 
         return {key: value_of(key) for key in own}
 
+    def imported(self, where: str, given: Any) -> ImportSpec:
+        _require_known(f"{where}.", given, IMPORT_KEYS)
+        given = paths.map_strings(checked(where, given, dict[str, str]), self.located)
+        spec = ImportSpec.model_validate(given)
+        if bool(spec.experiment) == bool(spec.oof) or (spec.experiment and spec.test):
+            raise EarmarkError(f"{where} takes either `from`, or `oof` and `test`.")
+        for path in filter(None, [spec.oof, spec.test]):
+            if not Path(path).is_file():
+                raise EarmarkError(f"{where}: there is no file {path}.")
+        return spec
+
     def member(self, where: str, given: Tree) -> MemberSpec:
         notebook = self._member_notebook(where, given)
 
@@ -336,6 +388,7 @@ class Reader:
             sweep,
             teachers,
             self._pseudo(f"{where}.pseudo", pseudo) if teachers else {},
+            part("after", list[str], []),
         )
 
     def _pretraining(

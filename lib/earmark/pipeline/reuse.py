@@ -3,14 +3,26 @@
 from contextlib import suppress
 from pathlib import Path
 
-from earmark.data.out_folder import CHECKPOINT, keep_edits, replaced_path, set_aside, table_name
+from earmark.data.dataset import ANNOTATIONS
+from earmark.data.out_folder import (
+    CHECKPOINT,
+    RECIPE,
+    RUN,
+    keep_edits,
+    replaced_path,
+    set_aside,
+    table_name,
+)
 from earmark.evaluation.targets import RESULTS
+from earmark.inference.listing import EXPERIMENT_MARKER
 from earmark.migration.out_records import adopt_old_records
 from earmark.pipeline.plan import Plan
 from earmark.pipeline.step import STAMP, Step
 from earmark.system.files import read_json
 
 KEPT_NOTEBOOK = "executed.ipynb"
+# Copied with replaced blends, so that `compare` can still score them and show their settings.
+DESCRIPTIONS = (EXPERIMENT_MARKER, "clips.csv", ANNOTATIONS, RECIPE, RUN)
 TRAINING_FOLDERS = ("members/*/fold*", "members/*/final", "sources/*/members/*/fold*")
 MEMBER_TABLES = [table_name(part, how) for part in ("oof", "test") for how in (None, "mean", "max")]
 
@@ -28,7 +40,7 @@ def states(plan: Plan) -> dict[str, str]:
     result: dict[str, str] = {}
     for step in plan.steps:
         returns = step.key in earlier and read_json(earlier[step.key] / STAMP)["state"] == "done"
-        ready = all(result[name] == "done" for name in step.needs) or step.trains
+        ready = step.trains or all(result[name] == "done" for name in step.needs)
         resumes = step.stamp() and (step.folder / CHECKPOINT).exists()
         done = ready and (step.is_done() or (returns and not step.stamp()))
         result[step.name] = "done" if done else "resumes" if resumes else "to do"
@@ -110,5 +122,13 @@ def _withdraw(step: Step) -> list[str]:
     kept = replaced_path(step.out, step.folder / "blends")
     kept.mkdir()
     for name in found:
-        (step.out / name).rename(kept / Path(name).name)
+        (step.out / name).move(_with_parent(kept / name))
+    for name in DESCRIPTIONS:
+        with suppress(FileNotFoundError):
+            (step.out / name).copy(_with_parent(kept / name))
     return [f"The earlier blends and submissions are kept in {kept}."]
+
+
+def _with_parent(path: Path) -> Path:
+    path.parent.mkdir(exist_ok=True)
+    return path

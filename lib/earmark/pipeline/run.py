@@ -9,11 +9,12 @@ from pathlib import Path
 
 from earmark.data.dataset import Dataset
 from earmark.data.options import DataOptions
-from earmark.data.out_folder import RECIPE, claimed, keep_edits, require_usable
+from earmark.data.out_folder import RECIPE, RUN, claimed, keep_edits, require_usable, results_folder
 from earmark.errors import EarmarkError
 from earmark.evaluation.leaderboard import caption, leaderboard
 from earmark.evaluation.targets import target_kind
 from earmark.pipeline import execute, keys, reuse, trunk_check
+from earmark.pipeline.imported import write_imports
 from earmark.pipeline.plan import Plan, make_plan
 from earmark.pipeline.preload import preload
 from earmark.pipeline.progress import Board, decoding_bar
@@ -53,6 +54,9 @@ def run_recipe(
     """Without a `server` to start kernels from, it only prints the plan."""
     recipe = load_recipe(name, changes)
     shown = (out or Path("outputs") / f"{recipe.path.stem}-{data_name(data)}").expanduser()
+    if (place := results_folder(shown, recipe.top.only_folds)) != shown:
+        print_lines([f"{shown} has a result on more folds, which stays. This trial is in {place}."])
+        shown = place
     out, layout = shown.resolve(), read_layout(data, recipe.top.data)
     if layout.events:
         recipe = load_recipe(name, changes, has_events=True)
@@ -128,11 +132,13 @@ def _prepare_out(plan: Plan, recipe: Recipe, dataset: Dataset, data: str) -> Non
     print_lines([*dataset.remarks(), *plan.notes])
     trunk_check.reopen_what_went_without(plan.steps)
     print_lines([*reuse.reconcile(plan), *dataset.save(out), *keep_edits(out, [out / RECIPE])])
+    print_lines(write_imports(plan.imports, dataset, out))
     for home, corpus in plan.sources.items():
         home.mkdir(parents=True, exist_ok=True)
         corpus.save(home)
-    written.write(out / RECIPE, recipe.resolved(out).encode())
-    write_json(out / "steps/run.json", {"data": os.path.abspath(place) if place.exists() else data})
+    written.write(out / RECIPE, (text := recipe.resolved(out)).encode())
+    data = os.path.abspath(place) if place.exists() else data
+    write_json(out / RUN, {"data": data, "recipe": text, "code": plan.codes})
 
 
 def _run_pending(
@@ -206,6 +212,7 @@ def _print_plan(plan: Plan) -> None:
         fold = "-" if step.fold is None else step.fold_name
         rate = str(step.rate or "-")
         rows.append([step.notebook.stem, step.member or "-", rate, fold, states[step.name]])
+    rows += [["imported", name, "-", "-", "not trained"] for name in plan.imports]
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     print_lines("  ".join(map(str.ljust, row, widths, strict=True)).rstrip() for row in rows)
 

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
@@ -37,35 +37,37 @@ def suited(recipe: Recipe, kind: Kind) -> Recipe:
 
     members = {name: spec for name, spec in recipe.members.items() if suits(spec)}
     skipped, notes = [name for name in recipe.members if name not in members], [*recipe.notes]
-    if not members:
+    if skipped and not members and not recipe.imports:
+        members = recipe.members
         notes.append(f"No member is meant for {kind}, so expect low scores. Try `quick`.")
     elif skipped and kind.endswith("events"):
         notes.append(
             f"These members are not meant for {kind}, and are skipped: {', '.join(skipped)}. "
             f"To train one anyway: --set '{skipped[0]}.suits={kind}'"
         )
-    return replace(recipe, members=members or recipe.members, notes=notes)
+    return replace(recipe, members=members, notes=notes)
 
 
 @dataclass(frozen=True)
 class Variant:
-    """`family` is its entry in the recipe. `swept` are its own values. `teachers` are members."""
+    """`family` is its entry in the recipe. `swept` are its own values. The others name members."""
 
     family: str
     rate: int
     seed: int
     swept: dict[str, Any]
     teachers: tuple[str, ...] = ()
+    after: tuple[str, ...] = ()
 
 
-def variants(recipe: Recipe) -> dict[str, Variant]:
-    """By member's name, each after its teachers."""
-    found: dict[str, Variant] = {}
-    pending = list(recipe.members)
+def variants(recipe: Recipe, imported: Mapping[str, Variant] | None = None) -> dict[str, Variant]:
+    """By member's name: the `imported` ones, and then each after those that it needs."""
+    found, pending = dict(imported or {}), list(recipe.members)
+    needs = {name: {*spec.teachers, *spec.after} for name, spec in recipe.members.items()}
     while pending:
-        ready = [name for name in pending if not set(recipe.members[name].teachers) & set(pending)]
+        ready = [name for name in pending if needs[name].isdisjoint(pending)]
         if not ready:
-            raise EarmarkError(f"teachers: {', '.join(pending)} wait for each other.")
+            raise EarmarkError(f"teachers, after: {', '.join(pending)} wait for each other.")
         pending.remove(ready[0])
         for name, variant in _of_family(recipe, ready[0], found):
             if name.casefold() in map(str.casefold, found):
@@ -80,8 +82,10 @@ def _of_family(
     """The first seed and round have no suffix, so that adding more reuses what was trained."""
     spec = recipe.members[family]
     teachers = tuple(name for name, other in earlier.items() if other.family in spec.teachers)
-    if spec.teachers and not teachers:
-        raise EarmarkError(f"members.{family}.teachers: none of them is in this run.")
+    after = tuple(name for name, other in earlier.items() if other.family in spec.after)
+    if (spec.teachers and not teachers) or (spec.after and not after):
+        key = "after" if spec.after and not after else "teachers"
+        raise EarmarkError(f"members.{family}.{key}: none of them is in this run.")
     for rate, seed, *values in product(spec.rates, recipe.seeds, *spec.sweep.values()):
         swept = dict(zip(spec.sweep, values, strict=True))
         name = "-".join([family, str(rate), *(f"{k}_{_slug(v)}" for k, v in swept.items())])
@@ -89,7 +93,7 @@ def _of_family(
             name += f"-seed{seed}"
         if len(name) > LONGEST_NAME:
             raise EarmarkError(f"members.{family}.sweep makes too long a name: {name}")
-        variant = Variant(family, rate, seed, swept, teachers)
+        variant = Variant(family, rate, seed, swept, teachers, after)
         for number in range(1, spec.pseudo.get("rounds", 1) + 1):
             own = name if number == 1 else f"{name}-round{number}"
             yield own, variant
