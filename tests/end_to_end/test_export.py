@@ -1,5 +1,6 @@
 """The exported folder: on its own, in a fresh environment, and as a Kaggle entry."""
 
+import http.client
 import json
 import os
 import re
@@ -7,7 +8,9 @@ import shutil
 import socket
 import subprocess
 import sys
+import time
 import zipfile
+from contextlib import closing, suppress
 
 import birdclef
 import nbformat
@@ -60,6 +63,7 @@ def empty_wheels(folder, tag):
         ("onnxruntime", "1.99"),
         ("av", "19.9"),
         ("soxr", "1.9"),
+        ("pandas", "3.9"),
     ):
         with zipfile.ZipFile(folder / f"{name}-{version}-{tag}-none-any.whl", "w") as wheel:
             about = f"{name}-{version}.dist-info"
@@ -127,7 +131,7 @@ def test_an_export_needs_no_network_and_replaces_only_its_own(tmp_path):
         text = earmark("export", model, folder, "--wheels", env=offline)
     assert "No wheels" in text and re.search(r"600 one-minute files take about [\d.]+ min", text)
     needed = re.findall(r"(?m)^\w+", (folder / "requirements.txt").read_text())
-    assert needed == ["numpy", "onnxruntime", "av", "soxr"]
+    assert needed == ["numpy", "onnxruntime", "av", "soxr", "pandas"]
     assert "wheels" not in earmark("export", model, folder)
     (folder / "inference.ipynb").write_text("edited")
     assert "inference.ipynb" in earmark("export", model, folder, ok=False)
@@ -137,12 +141,55 @@ def test_an_export_needs_no_network_and_replaces_only_its_own(tmp_path):
     ]
 
 
+def test_the_readmes_examples_run_on_the_folders_own_code(tmp_path):
+    names = ("low", "<b>mid</b>", "```\n# {{ high }}")
+    folder = tmp_path / "export"
+    export.export(
+        tone_model(tmp_path / "model", names), folder, None, wheels=False, trust_code=False
+    )
+    audio, readme = record(folder / "new.wav", (1, 2)), (folder / "README.md").read_text()
+    assert "\n    low\n    <b>mid</b>\n    ``` # {{ high }}\n" in readme
+    library, service, stream = re.findall(r"(?ms)^```python\n(.*?)^```", readme)
+    is_own = "import os\nassert earmark.__file__.startswith(os.getcwd())\n"
+    assert run(sys.executable, "-c", library + is_own, cwd=folder).count("<b>mid</b>") == 2
+    command = "import runpy\nrunpy.run_path('predict.py')\n"
+    light = stream + command + "import sys\nassert 'pandas' not in sys.modules"
+    assert "new.wav,0.000" in run(sys.executable, "-c", light, audio, "--events", "-", cwd=folder)
+
+    assert len(service.splitlines()) <= 10
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+
+    def post(body, size):
+        with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+            connection.request("POST", "/", body, {"Content-Length": size})
+            return (answer := connection.getresponse()).status, answer.read()
+
+    words = [sys.executable, "-c", service.replace("8000", str(port))]
+    with subprocess.Popen(words, cwd=folder, stderr=subprocess.DEVNULL) as server:
+        try:
+            while server.poll() is None:
+                with suppress(ConnectionRefusedError):
+                    assert post(b"", 10**9)[0] == 413
+                    break
+                time.sleep(0.1)
+            assert post(b"text", 4)[0] == 400
+            status, text = post(audio.read_bytes(), audio.stat().st_size)
+            assert status == 200 and json.loads(text)[names[1]] > 0.9
+        finally:
+            server.kill()
+
+
 def test_the_forest_leaves_as_a_graph(tmp_path):
     data, out, folder = tones(tmp_path / "data", each=4), tmp_path / "out", tmp_path / "export"
     recipe = "folds: 2\nmembers:\n  forest: {notebook: 06_train_mfcc_forest, trees: 5}\n"
     (tmp_path / "forest.yaml").write_text(recipe)
     earmark("run", tmp_path / "forest.yaml", "--data", data, "--out", out, "--jobs", 1)
     assert "600 one-minute" in earmark("export", out, folder) and not list(out.rglob("*.pkl"))
+    scores = json.loads((out / "metrics.json").read_text())
+    own = scores["blends"][json.loads((out / "ensemble/blend.json").read_text())["name"]]
+    stated = f"{own[scores['metric']]:.3f} (95% interval: {own['low']:.3f} to {own['high']:.3f})"
+    assert stated in (folder / "README.md").read_text()
     options = ["--closed-set", "--csv", tmp_path / "p.csv"]
     run(sys.executable, folder / "predict.py", data / "test", *options)
     assert numbers(tmp_path / "p.csv") == pytest.approx(

@@ -18,9 +18,11 @@ from helpers import tone
 from tone_model import RATE, loudness_detector, record, tone_model
 
 import earmark
-from earmark.inference.cards import CARD, Card, Detector
+from earmark.inference.cards import CARD, Card, Detector, Network
 from earmark.inference.events import delay
+from earmark.inference.windows import Windows
 from earmark.readers.demo import write_wav
+from earmark.saving import _prompt
 
 KINDS = ("frames", "smoothed", "shifted", "spans", "clips")
 
@@ -90,6 +92,15 @@ def test_each_event_comes_within_the_stated_delay(tmp_path, kind):
         if event.end > 0.5
     ]
     assert waits and max(waits) <= delay(model.ensemble) + size / RATE
+
+
+@pytest.mark.parametrize(
+    ("seconds", "hop", "shift"), [(0.96, 0.72, 0), (3.84, 1.28, 0.96), (7.68, 5.76, 0)]
+)
+def test_a_new_detector_gets_prompt_windows_where_they_are_affordable(seconds, hop, shift):
+    length = round(seconds * RATE)
+    network = _prompt(Network((), RATE, "robust", Windows(length, length * 3 // 4)), 48)
+    assert (network.windows.hop / RATE, network.shift) == pytest.approx((hop, shift))
 
 
 def test_memory_is_flat(tmp_path):

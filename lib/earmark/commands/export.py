@@ -1,4 +1,4 @@
-"""`earmark export`: a folder that tags audio with only NumPy, ONNX Runtime, PyAV and soxr."""
+"""`earmark export`: a folder that tags audio as a command or a library, with no framework."""
 
 import json
 import re
@@ -9,21 +9,38 @@ from contextlib import ExitStack, suppress
 from dataclasses import asdict
 from importlib import metadata
 from pathlib import Path
+from typing import Any
+
+import jinja2
 
 from earmark.commands import kaggle
+from earmark.data.out_folder import PROVENANCE
 from earmark.errors import printable
 from earmark.inference.cards import CARD, FORMAT, Card
+from earmark.inference.ensemble import Ensemble
+from earmark.inference.events import delay
 from earmark.inference.listing import EXPERIMENT_MARKER
-from earmark.pipeline.finished import finished_card
+from earmark.inference.tagging import MAX_BYTES
+from earmark.inference.text import tidy
+from earmark.pipeline.finished import BLEND, finished_card
 from earmark.system import written
 from earmark.system.files import file_digest, read_json
 from earmark.system.shipped import PACKAGE, find
 
-SOURCES = ["errors.py", "inference/*.py", "inference/*.html"]
+SOURCES = ["errors.py", "tagger.py", "inference/*.py", "inference/*.html"]
 SOURCES += ["system/files.py", "system/hardware.py", "system/written.py"]
 PACKAGES = ("numpy", "onnxruntime", "av", "soxr")
 OLD_MANIFEST = ".exported.json"  # where release 0.2 listed the files of an export
 PACKAGE_TEXT = '"""The part of Earmark that an exported model runs on."""\n'
+LIBRARY = f"""{PACKAGE_TEXT}
+from earmark.errors import EarmarkError as EarmarkError
+from earmark.tagger import load as load
+"""
+LICENCES = {
+    "yamnet": "Apache-2.0, by Google",
+    "cnn14": "CC BY 4.0, by Kong et al. (PANNs, 2020), changed by this training",
+    "perch": "Apache-2.0, by Google",
+}
 SCRIPT = '''"""Tag audio with the model in this folder: python predict.py --help"""
 
 from pathlib import Path
@@ -46,10 +63,15 @@ def export(
     card, folder = finished_card(out, member), folder.expanduser().resolve()
     pythons = sorted({network.python for network in card.networks if network.python})
     files, earlier = _files(card, folder, trust_code=trust_code), _earlier_files(folder)
-    written.require_replaceable(*files)
-    remark = PICKLED.format(" and ".join(pythons))
+    written.require_replaceable(*files, folder / "README.md")
+    remark, seconds = PICKLED.format(" and ".join(pythons)), None
     if not pythons or (trust_code and pythons == [sysconfig.get_python_version()]):
-        remark = kaggle.time_estimate(card, trust_code=trust_code)  # it also proves that it loads
+        ensemble = Ensemble(card, threads=1, trust_code=trust_code)  # it proves that it loads
+        remark, seconds = kaggle.time_estimate(ensemble), delay(ensemble)
+    graphs = [own for path, own in files.items() if path.parent == folder / "graphs"]
+    size = sum(Path(path).stat().st_size for path in graphs) / 1e6
+    known = {"pythons": pythons, "speed": remark, "delay": seconds, "megabytes": size}
+    files[folder / "README.md"] = _readme(out.expanduser(), member, card, known)
     old_wheels: Files = {path: path for path in earlier if path.suffix == ".whl"}
     if wheels is None:
         facts = read_json(out.expanduser() / EXPERIMENT_MARKER)
@@ -59,11 +81,10 @@ def export(
             files |= old_wheels
         files |= {folder / "wheels" / path.name: path for path in Path(scratch).glob("*.whl")}
         _write(folder, files, earlier)
-    size = sum(path.stat().st_size for path in files if path.suffix != ".whl") / 1e6
     python, trust = (f"python{pythons[0]}", " --trust-code") if pythons else ("python", "")
     output = "--events found.csv" if card.detector else "--csv scores.csv"
     lines = [
-        f"Exported the model, {size:,.1f} MB, to {folder}. There, run:",
+        f"Exported the model, {size:,.1f} MB, to {folder}. Read its README.md, or run there:",
         f"  {python} -m pip install -r requirements.txt",
         f"  {python} predict.py AUDIO... {output}{trust}",
     ]
@@ -90,7 +111,7 @@ def _files(card: Card, folder: Path, *, trust_code: bool) -> Files:
         folder / "predict.py": SCRIPT,
         folder / "requirements.txt": "".join(f"{line}\n" for line in _requirements(card)),
         folder / "inference.ipynb": notebook,
-        folder / "earmark/__init__.py": PACKAGE_TEXT,
+        folder / "earmark/__init__.py": LIBRARY,
         folder / "earmark/system/__init__.py": PACKAGE_TEXT,
     }
     for path in (path for pattern in SOURCES for path in PACKAGE.glob(pattern)):
@@ -98,11 +119,37 @@ def _files(card: Card, folder: Path, *, trust_code: bool) -> Files:
     return files | graphs
 
 
+def _readme(out: Path, member: str | None, card: Card, known: dict[str, Any]) -> str:
+    metrics, blend = read_json(out / "metrics.json"), read_json(out / BLEND)
+    rows = metrics.get("members" if member else "blends", {})
+    facts = known | {key: metrics.get(key) for key in ("metric", "scored_on")}
+    facts["scores"] = rows.get(member or blend.get("name"))
+    weights = _pretrained(out, [member] if member else blend.get("powers", []))
+    environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)
+    environment.filters["line"] = lambda name: printable(tidy(name))
+    template = Path(__file__).with_name("export_readme.md.j2").read_text(encoding="utf-8")
+    return environment.from_string(template).render(
+        facts, card=card, weights=weights, licences=LICENCES, max_bytes=MAX_BYTES
+    )
+
+
+def _pretrained(out: Path, members: list[str]) -> dict[str, bool]:
+    """The weights that these members' settings name, and whether each is certain to be used."""
+    found: dict[str, bool] = {}
+    for path in (path for name in members for path in (out / "members" / name).glob("*/")):
+        given = read_json(path / PROVENANCE).get("parameters", {})
+        found = dict.fromkeys(given.get("speech_trunks") or [], False) | found
+        if given.get("pretrained", True) and given.get("mode") != "scratch":
+            names = [given.get(key) for key in ("trunk", "backbone", "weights")]
+            found |= {str(name): True for name in names if name and name != "vgg"}
+    return {Path(name).name if Path(name).is_absolute() else name: x for name, x in found.items()}
+
+
 def _requirements(card: Card) -> list[str]:
-    """The ranges that Earmark itself asks for, and the exact versions behind any pickle."""
+    """Earmark's own ranges, any recent pandas, and the exact versions behind any pickle."""
     ranges = {re.split(r"[<>=~!]", line)[0]: line for line in metadata.requires("earmark") or []}
     pickled = {line for network in card.networks for line in network.requires}
-    return [*(ranges[name] for name in PACKAGES), *sorted(pickled)]
+    return [*(ranges[name] for name in PACKAGES), "pandas>=2", *sorted(pickled)]
 
 
 def _earlier_files(folder: Path) -> set[Path]:

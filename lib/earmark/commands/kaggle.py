@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 
 from earmark.inference import review, submitting, tagging
-from earmark.inference.cards import Card
 from earmark.inference.ensemble import Ensemble
 from earmark.inference.progress import warn
 from earmark.system import hardware
@@ -36,10 +35,10 @@ def download_wheels(requirements: list[str], pythons: list[str], folder: Path) -
     return complete
 
 
-def time_estimate(card: Card, *, trust_code: bool) -> str:
+def time_estimate(ensemble: Ensemble) -> str:
     """A sentence on how long a hidden test set takes, scaled from one generated file per core."""
     cores = min(hardware.threads(), MOST_CORES)
-    ensemble = Ensemble(card, threads=cores, trust_code=trust_code)
+    ensemble = tagging.on_threads(ensemble, cores)
     sample = submitting.Sample(["row_id", *ensemble.classes], [f"0_{WINDOW}"], ["0.5"])
     for seconds in (WINDOW, SAMPLE_SECONDS):  # the first pass only prepares the graphs
         noise = np.random.default_rng(0).normal(0, 0.05, seconds * RATE)  # no window is quiet

@@ -18,7 +18,7 @@ from earmark.data.out_folder import (
     table_name,
 )
 from earmark.errors import EarmarkError, suggest
-from earmark.inference.cards import CARD, FORMAT, Card, Detector
+from earmark.inference.cards import CARD, FORMAT, Card, Detector, exported_card
 from earmark.inference.listing import EXPERIMENT_MARKER, is_experiment
 from earmark.inference.review import NextRound
 from earmark.system.files import file_digest, read_json
@@ -27,8 +27,8 @@ from earmark.system.files import file_digest, read_json
 def finished_card(out: Path, member: str | None = None) -> Card:
     """The first blend of an experiment, or one `member`. `out` may also be an exported folder."""
     out = out.expanduser().resolve()
-    if not is_experiment(out) and read_json(out / CARD).get("networks") and member is None:
-        return _exported_card(out)
+    if member is None and (card := exported_card(out)):
+        return card
     facts, blend = _facts(out), read_json(out / BLEND)
     if member is None and not blend:
         raise EarmarkError(f"{out} has no finished blend. Finish the run, or name a member.")
@@ -98,16 +98,6 @@ def next_round(out: Path) -> NextRound | None:
     change = "data.reviews=" + json.dumps([*map(str, reviews), table], ensure_ascii=False)
     words = ["earmark", "run", out / RECIPE, "--data", data, "--out", new, "--set", change]
     return NextRound(table, shlex.join(map(str, words)))
-
-
-def _exported_card(folder: Path) -> Card:
-    card = Card.read(folder)
-    if any(not network.windows and not network.python for network in card.networks):
-        raise EarmarkError(
-            f"{folder} holds code that was pickled under an earlier Python, and could crash this "
-            "one. Run its predict.py under the Python that trained it, or train it again."
-        )
-    return card
 
 
 def _python(folder: Path) -> str:
