@@ -14,11 +14,12 @@ from earmark.system.files import read_json, write_json
 RESULTS = Path("outputs/bench.json")
 RELEASE = ["release"] if os.environ.get("EARMARK_RELEASE") else []
 CASES = {
-    "yamnet-probe": (runs.quick, ["esc10", "instruments"], ["yamnet", "tuned"]),
+    "yamnet-probe": (runs.quick, ["esc10", "instruments"], ["tuned"]),
     "whisper-probe": (runs.quick, ["commands"], ["whisper"]),
-    "peers": (runs.quick, ["instruments", "birds"], ["yamnet", "whisper"]),
-    "tag-one-file": (runs.tagging, 5, ["yamnet", "tuned", *RELEASE]),
-    "tag-an-hour": (runs.tagging, 3600, ["yamnet", "tuned", *RELEASE]),
+    "peers": (runs.quick, ["esc10", "instruments", "birds"], ["yamnet", "whisper"]),
+    "tag-one-file": (runs.tagging, 5, ["tuned", *RELEASE]),
+    "tag-an-hour": (runs.tagging, 3600, ["tuned", *RELEASE]),
+    "loaded-model": (runs.loaded,),
     "search": (runs.search,),
     "logmel-step": (steps.compared, ["stock", *RELEASE]),
     "10000-clips": (scale.many_clips, 10_000),

@@ -1,7 +1,7 @@
 """The scripts that a user would write by hand: python peers.py KIND SET_OR_FILE [HEAD]
 
 "yamnet" is the usual probe: the mean embedding under logistic regression. "tuned" is that with the
-optimisations that Earmark has: ONNX Runtime, windows that don't overlap, and a thread for each
+usual optimisations: one float32 ONNX graph, windows that don't overlap, and a thread for each
 core. "whisper" is Whisper-tiny's layers, on the clip's own length, under ridge regression.
 """
 
@@ -88,15 +88,22 @@ def cross_validate(kind, embed, data, head):
         )
 
 
+def tagger(kind, head):
+    """A function from a file to the class of each window."""
+    embed, (weights, bias) = globals()[kind](), pickle.loads(Path(head).read_bytes())
+
+    def tag(path):
+        minutes = np.array_split(samples := load(path), len(samples) // 960_000 + 1)
+        with ThreadPoolExecutor(os.cpu_count() if kind == "tuned" else 1) as pool:
+            parts = list(pool.map(embed, minutes)) if len(minutes) > 1 else [embed(samples)]
+        return (np.vstack(parts) @ weights.T + bias).argmax(axis=1)
+
+    return tag
+
+
 if __name__ == "__main__":
     kind, place, head = sys.argv[1], Path(sys.argv[2]), (sys.argv[3:] or [""])[0]
-    embed = globals()[kind]()
     if place.is_dir():
-        cross_validate(kind, embed, place, head)
+        cross_validate(kind, globals()[kind](), place, head)
     else:
-        weights, bias = pickle.loads(Path(head).read_bytes())
-        minutes = np.array_split(samples := load(place), len(samples) // 960_000 + 1)
-        with ThreadPoolExecutor(os.cpu_count() if kind == "tuned" else 1) as pool:
-            print(
-                len((np.vstack(list(pool.map(embed, minutes))) @ weights.T + bias).argmax(axis=1))
-            )
+        print(len(tagger(kind, head)(place)))

@@ -2,12 +2,14 @@
 
 import os
 import shutil
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
 import soundfile
 
+import earmark as em
+from benchmarks import peers as scripts
 from benchmarks.common import dataset, earmark, peak_gb, python, real_set, seconds, typical
 from earmark.system.files import read_json
 
@@ -16,11 +18,14 @@ PEERS = Path(__file__).with_name("peers.py")
 
 @cache
 def _converted():
-    """Trunks are downloaded and converted once on a machine, so neither side is timed on that."""
-    from earmark.training.pretrained import frozen_trunk
+    """Trunks are downloaded and converted once on a machine, so neither side is timed on that.
 
-    frozen_trunk("openai/whisper-tiny", 16000)
-    os.environ["YAMNET_GRAPH"] = str(frozen_trunk("yamnet", 16000).graph)
+    The rival's YAMNet is PyTorch's own export in float32, with the embedding as its only output.
+    """
+    yamnet = em.open_trunk("yamnet")
+    os.environ["YAMNET_GRAPH"] = str(em.freeze(yamnet, yamnet.windows).graph)
+    for name in ("yamnet", "openai/whisper-tiny"):
+        em.frozen_trunk(name, 16000)
 
 
 def _scores(out):
@@ -50,33 +55,47 @@ def quick(work, names, peers):
 
 def _recording(path, data, length, rate):
     """Real recordings end to end."""
-    clips = dataset(real_set(data), rate)
-    samples = (
-        np.concatenate([wave.normalised() for wave in clips.split(clips.train, rate).waves()]) / 4
-    )
+    clips = dataset(real_set(data))
+    waves = clips.split(clips.train[:length], rate).waves()
+    samples = np.concatenate([wave.normalised() for wave in waves]) / 4
     with soundfile.SoundFile(path, "w", rate, 1) as file:
         while file.frames < length * rate:
             file.write(samples[: length * rate - file.frames])
     return path
 
 
+def _trained(work, name):
+    """`quick` on esc10, and the rivals' head. Later cases find them done."""
+    _converted()
+    data = real_set("esc10")
+    earmark("run", "quick", "--data", data, "--out", work / name, release=name == "release")
+    if not (work / "head").exists():
+        python(PEERS, "tuned", data, work / "head")
+    return work / name
+
+
+def loaded(work):
+    """One five-second file at 44.1 kHz, with each side's model already in memory."""
+    model, tag = em.load(_trained(work, "earmark")), scripts.tagger("tuned", work / "head")
+    path = _recording(work / "long.wav", "esc10", 5, 44100)
+    calls = {"earmark": lambda: model.predict(path), "tuned": lambda: tag(path)}
+    return {"seconds": {name: typical(call, 200, 10) for name, call in calls.items()}}
+
+
 def tagging(work, length, rivals):
     """From a cold start, with `quick` on esc10. An hour is a timeline."""
-    _converted()
-    data, path = real_set("esc10"), _recording(work / "long.wav", "esc10", length, 44100)
-    commands, flags = {}, ["--timeline"] * (length > 60)
+    path, flags = _recording(work / "long.wav", "esc10", length, 44100), []
+    if length > 60:
+        flags = ["--timeline"]
+    commands = {}
     for name in ("earmark", *rivals):
         if name in ("earmark", "release"):
-            own = {"release": name == "release"}
-            earmark("run", "quick", "--data", data, "--out", work / name, **own)
-            commands[name] = lambda n=name, own=own: earmark(
-                "predict", work / n, path, *flags, **own
-            )
+            arguments = ("predict", _trained(work, name), path, *flags)
+            commands[name] = partial(earmark, *arguments, release=name == "release")
         else:
-            if not (work / "head").exists():
-                python(PEERS, "tuned", data, work / "head")
-            commands[name] = lambda n=name: python(PEERS, n, path, work / "head")
-    return {"seconds": {name: typical(command, 3, 0) for name, command in commands.items()}}
+            commands[name] = partial(python, PEERS, name, path, work / "head")
+    repeats = 3 if length > 60 else 9
+    return {"seconds": {name: typical(command, repeats, 0) for name, command in commands.items()}}
 
 
 def search(work):

@@ -16,10 +16,11 @@ PHASES = 16  # the Fourier transform is split into this many short ones
 MEL_STEP, MEL_ZERO = 0.05, 138  # 8 bits then span log-mel values from silence to a full-scale tone
 # Without VNNI, a CPU adds pairs of products in 16 bits. With 7-bit weights they can't overflow.
 MOST_WEIGHT = 63
+UNCLIPPED = 0.95  # the share of generated windows whose peaks are within range
 EQUALISING = 0.7  # 1 would give each channel its own range, and 0 its layer's
-# Later layers are 30 times as active on rain as on a violin, so no fixed range suits both. There,
-# each position's inputs are scaled to their own peak as the graph runs.
-LAST_CALIBRATED = 11
+# Later layers are up to 30 times as active on outdoor noise as on music, so no fixed range suits
+# both. There, each position's inputs are scaled to their own peak as the graph runs.
+LAST_CALIBRATED = 9
 
 
 class _Builder:
@@ -85,7 +86,7 @@ def _generated_sounds(length: int) -> torch.Tensor:
 
 def _steps(activations: torch.Tensor) -> np.ndarray:
     """For each channel, what one of its 255 levels stands for, so coarsely that machines agree."""
-    peaks = activations.amax(dim=(0, 2, 3)).double().numpy() + 1e-6
+    peaks = np.quantile(activations.amax(dim=(2, 3)).double().numpy(), UNCLIPPED, axis=0) + 1e-6
     ranges = np.maximum(peaks, peaks.mean()) ** EQUALISING * peaks.max() ** (1 - EQUALISING)
     return 2 ** (np.ceil(4 * np.log2(ranges)) / 4) / 255
 

@@ -3,13 +3,15 @@
 import os
 import re
 import symtable
+import sys
 from collections.abc import Iterable
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 from earmark.errors import OLD_IMPORTS, EarmarkError
 from earmark.pipeline.notebook_file import NotebookFile, code_cells, parse, references
-from earmark.system.files import code_shape, digest
+from earmark.system.files import cache_path, code_shape, digest, read_json, write_json
 
 PACKAGE = Path(__file__).parents[1]
 SCRIPTS = (".py", ".ipy", ".ipynb")
@@ -38,7 +40,7 @@ def training_key(notebook: NotebookFile, out: Path) -> str:
 
     The parameters cell is left out too, since the plan adds the values that are used.
     """
-    library = {label: _shape(code, False) for label, code in training_files(notebook, out).items()}
+    library = {name: _parsed(code)["shape"] for name, code in training_files(notebook, out).items()}
     return digest(_own_shapes(notebook, out, "parameters", "display"), library)
 
 
@@ -131,10 +133,26 @@ def _library(names: list[str], skipped: str) -> dict[str, str]:
         if (label := _label(path := files.pop())) in found:
             continue
         found[label] = _read(path)
-        for name in references(found[label]).modules:
+        for name in _parsed(found[label])["modules"]:
             reached = _relative_files(name, path) if name[0] == "." else _library_files(name)
             files += [file for file in reached if not re.match(rf"({skipped})\b", _label(file))]
     return found
+
+
+@cache
+def _parsed(source: str) -> dict[str, Any]:
+    """A module's imports and the digest of its shape, kept on disk since parsing takes a second."""
+    path = cache_path("surveys", f"code-{digest(source, _parser_digest())}.json")
+    if not (found := read_json(path)):
+        found = {"modules": references(source).modules, "shape": digest(_shape(source, False))}
+        write_json(path, found)
+    return found
+
+
+@cache
+def _parser_digest() -> str:
+    names = ("pipeline/keys.py", "pipeline/notebook_file.py", "system/files.py")
+    return digest(sys.version, [_read(PACKAGE / name) for name in names])
 
 
 def _own_code(
