@@ -4,7 +4,7 @@ UV := .uv/bin/uv
 BIN := .venv/bin
 # Packages that a GPU install has replaced, and that later installs must not bring back.
 REPLACED := .venv/replaced.txt
-INSTALL := $(UV) pip install --quiet --python $(BIN)/python --excludes $(REPLACED)
+INSTALL := $(UV) pip install --quiet --compile-bytecode --python $(BIN)/python --excludes $(REPLACED)
 INSTALLED := .venv/installed-$(VERSION)
 DEVELOPING := .venv/developing
 
