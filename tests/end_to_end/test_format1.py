@@ -99,7 +99,7 @@ def test_its_recipe_still_runs(work, tmp_path):
         "wav2vec",
         "pretrained",
     ]
-    changes = [f"members.{name}=null" for name in dropped]
+    changes = ["trees=50", *(f"members.{name}=null" for name in dropped)]  # three are too noisy
     options = [word for change in changes for word in ("--set", change)]
     earmark("run", work / "out/params.yaml", "--data", work / "data", "--out", tmp_path, *options)
     scores = read_json(tmp_path / "metrics.json")["members"]
