@@ -3,10 +3,12 @@ from .backbones.base import mel_spectrogram as mel_spectrogram
 from .backbones.loading import load_weights as load_weights
 from .backbones.loading import open_trunk as open_trunk
 from .backbones.timm_models import timm_backbone as timm_backbone
+from .embedding import embed as embed
 from .errors import EarmarkError as EarmarkError
 from .evaluation.blend import fit_blend_weights as fit_blend_weights
 from .evaluation.metrics import score as score
 from .experiment import open_experiment as open_experiment
+from .finding import open_search as open_search
 from .fold import open_fold as open_fold
 from .inference.windows import Windows as Windows
 from .parameters import Fraction as Fraction

@@ -23,7 +23,14 @@ from earmark.inference.tagging import Audio, Recording
 from earmark.inference.waves import Wave
 from earmark.inference.windows import Windows, cut_stream, in_threads, over_windows
 from earmark.system import hardware
-from earmark.system.files import cache_path, code_digest, digest, read_json, record_in_cache, write_json
+from earmark.system.files import (
+    cache_path,
+    code_digest,
+    digest,
+    read_json,
+    record_in_cache,
+    write_json,
+)
 from earmark.training import frozen, stages
 from earmark.training.pretrained import frozen_trunk
 
@@ -142,7 +149,9 @@ class FrameTrunk:
         """The graph of the inner layers, which is converted once."""
         deep = self.speed >= 1 and not self._is_whisper
         names = ["early", "late", "last"] if deep else ["early", "late"]
-        if not (path := cache_path("fetched", f"{self.network.graph.stem}-{names[-1]}.onnx")).exists():
+        if not (
+            path := cache_path("fetched", f"{self.network.graph.stem}-{names[-1]}.onnx")
+        ).exists():
             from earmark.backbones.frames import Frames
             from earmark.backbones.loading import build
             from earmark.training.torch_adapter import TorchStage
@@ -156,7 +165,9 @@ class FrameTrunk:
         """Each piece's samples, scaled to their peak, and which frames of it are not context."""
         parts, length = recording.parts([self.rate], LEVEL), self.piece_seconds
         context, size = self._context * self._hop, round(length * self.rate)
-        for number, piece in enumerate(cut_stream(parts, length, length, context=context / self.rate)):
+        for number, piece in enumerate(
+            cut_stream(parts, length, length, context=context / self.rate)
+        ):
             samples = Wave.of(piece.samples[self.rate], self.rate).normalised()
             before = context if number else 0
             own = len(samples) - before if piece.is_last else size
@@ -177,7 +188,9 @@ class FrameTrunk:
             return self.graph({"samples": windows[frames * self._hop - self._hop // 2]})["features"]
         outputs = self.graph({"samples": samples[None]})
         layers = [outputs[name][0] for name in self.graph.outputs]
-        joined = np.hstack([x.take(frames // (len(layers[0]) // len(x)), 0, mode="clip") for x in layers])
+        joined = np.hstack(
+            [x.take(frames // (len(layers[0]) // len(x)), 0, mode="clip") for x in layers]
+        )
         if self._pooled == 1:
             return joined
         return joined.reshape(-1, self._pooled, joined.shape[1]).mean(axis=1)
@@ -293,7 +306,10 @@ class ArchiveFrames:
 
     def read(self, first: int, stop: int) -> tuple[np.ndarray, np.ndarray]:
         """These frames of the archive as (frames, width), and which of them are in a recording."""
-        block, is_sound = np.zeros((stop - first, self.width), np.float32), np.zeros(stop - first, bool)
+        block, is_sound = (
+            np.zeros((stop - first, self.width), np.float32),
+            np.zeros(stop - first, bool),
+        )
         low, high = np.searchsorted(self._starts[:-1], [first, stop], "right")
         for number in range(max(low - 1, 0), high):
             at = self._starts[number] - first
@@ -313,6 +329,8 @@ class ArchiveFrames:
         numbers = np.searchsorted(self._starts, firsts, "right") - 1
         own, origins = [self.recordings[number] for number in numbers], self._starts[numbers]
         starts = np.maximum((firsts - origins) * self.step - self.trunk.reach, 0)
-        ends = np.minimum((stops - origins) * self.step + self.trunk.reach, [r.seconds for r in own])
+        ends = np.minimum(
+            (stops - origins) * self.step + self.trunk.reach, [r.seconds for r in own]
+        )
         names = {"fname": [r.name for r in own], "path": [r.path for r in own]}
         return pd.DataFrame(names | {"start": starts.round(3), "end": ends.round(3)})

@@ -20,6 +20,7 @@ from earmark.data.options import DataOptions
 from earmark.embedding import LEVEL, ArchiveFrames, FrameTrunk, stamp
 from earmark.errors import EarmarkError, format_list
 from earmark.inference import decode, outputs, review, tagging, waves
+from earmark.inference.arguments import ENDINGS
 from earmark.inference.events import Event
 from earmark.inference.listing import is_audio
 from earmark.inference.progress import warn
@@ -51,18 +52,31 @@ class Search:
 
     level = LEVEL
 
-    def __init__(self, examples: str, archive: str, tables: list[str], options: DataOptions) -> None:
+    def __init__(
+        self, examples: str, archive: str, tables: list[str], options: DataOptions
+    ) -> None:
         self._given, self._home = (examples, archive), locate(archive)[0].resolve()
-        self._tables, self.threads = [Path(table).expanduser() for table in tables], hardware.threads()
+        self._tables, self.threads = (
+            [Path(table).expanduser() for table in tables],
+            hardware.threads(),
+        )
         self.examples = _read_examples(locate(examples)[0], options)
         if examples == "demo-events":
             self.examples = self.examples.groupby("label").head(DEMO_EXAMPLES)
         self.classes = sorted(set(self.examples["label"]))
         folder = self._home if self._home.is_dir() else self._home.parent
-        named = {"reviews": [*map(str, self._tables)], "reviewed_audio": [str(folder)] * len(tables)}
+        named = {
+            "reviews": [*map(str, self._tables)],
+            "reviewed_audio": [str(folder)] * len(tables),
+        }
         spans = read_verdicts(options.model_copy(update=named), folder, self.classes)
-        rows = [(folder / s.name, s.start, s.end, s.label, s.present == PRESENT, s.round) for s in spans]
-        self.verdicts = pd.DataFrame(rows, columns=[*MARKS, "confirmed", "round"]).astype({"confirmed": bool})
+        rows = [
+            (folder / s.name, s.start, s.end, s.label, s.present == PRESENT, int(s.facts["round"]))
+            for s in spans
+        ]
+        self.verdicts = pd.DataFrame(rows, columns=[*MARKS, "confirmed", "round"]).astype(
+            {"confirmed": bool}
+        )
         self._archive = tagging.listed(self._home)
         # A file may be reached through a link, or be outside the archive. It goes by one path.
         known = {own.path.resolve(): own.path for own in reversed(self._archive)}
@@ -80,24 +94,30 @@ class Search:
         def cut() -> arrays.Entry:
             parts, at = [], 0
             for samples, rate, _ in waves.downmixed(decode.blocks(mark.path), LEVEL):
-                parts.append(samples[max(int(start * rate) - at, 0) : int(end * rate) + 1 - at].copy())
+                parts.append(
+                    samples[max(int(start * rate) - at, 0) : int(end * rate) + 1 - at].copy()
+                )
                 if (at := at + len(samples)) > end * rate:
                     break
             if not sum(map(len, parts)):
                 raise EarmarkError(f"A mark at {mark.start:g} s is past the end of {mark.path}.")
             return arrays.Entry(waves.centred(np.concatenate(parts), LEVEL), rate)
 
+        place = arrays.entry_path("excerpts", digest(stamp(mark.path), start, end))
         try:
-            samples, rate = arrays.fetch("excerpts", digest(stamp(mark.path), start, end), cut)
+            if (entry := arrays.load(place)) is None:
+                arrays.save(place, entry := cut())
         except decode.UnreadableAudioError as error:
             raise EarmarkError(f"{mark.path} can't be read: {error}.") from error
-        return samples, int(rate)
+        return entry.values, int(entry.scale)
 
     def trunk(self, name: str, **options: Any) -> FrameTrunk:
         """A trunk for `embed`, with the options of `em.frozen_trunk` and a playback `speed`."""
         return FrameTrunk(name, **options)
 
-    def embed(self, trunk: FrameTrunk, fit: Callable[..., np.ndarray], **settings: Any) -> ArchiveFrames:
+    def embed(
+        self, trunk: FrameTrunk, fit: Callable[..., np.ndarray], **settings: Any
+    ) -> ArchiveFrames:
         """Embed whatever the cache lacks, and give the archive's frames.
 
         `fit(features, **settings)` gives a (width, dimensions) projection of centred features. The
@@ -112,7 +132,10 @@ class Search:
     def require_writable(self, events: str, form: str | None, page: str) -> None:
         """Raise an error now if `write` or `review` would replace anything but their own."""
         self._paths(events, form)
-        written.require_replaceable(*filter(Path.exists, [Path(page)] if page else []), kind="review")
+        if page and Path(page).suffix.lower() not in ENDINGS["review"]:
+            raise EarmarkError(f"The review page's name must end in .html, unlike {page}.")
+        if page:
+            written.require_replaceable(Path(page), kind="review")
 
     def _paths(self, events: str, form: str | None) -> tuple[str, dict[str, Path], str]:
         kind = f" hits in {digest(str(self._home))}"  # another archive's hits are never replaced
@@ -130,14 +153,24 @@ class Search:
             findings = [(recording, sorted(by_name[recording.name])) for recording in self._read]
         outputs.save_events(form, paths, findings, kind)
 
-    def review(self, hits: pd.DataFrame, total: int, page: str, options: Sequence[str] = ()) -> None:
+    def review(
+        self, hits: pd.DataFrame, total: int, page: str, options: Sequence[str] = ()
+    ) -> None:
         """Write the review page of `hits`, chosen from `total`. Its command repeats `options`."""
         names = ("verdicts.csv" if number == 1 else f"verdicts-{number}.csv" for number in count(1))
         table = next(name for name in names if name not in [own.name for own in self._tables])
         tables = [*(str(own.absolute()) for own in self._tables), table]
         given = [str(Path(own).absolute()) if Path(own).exists() else own for own in self._given]
         again = ["earmark", "find", *given, *options, *(f"--verdicts={own}" for own in tables)]
-        train = ["earmark", "run", "quick", "--data", tables[0], "--set", f"data.reviewed_audio={json.dumps(str(self._folder), ensure_ascii=False)}"]
+        train = [
+            "earmark",
+            "run",
+            "quick",
+            "--data",
+            tables[0],
+            "--set",
+            f"data.reviewed_audio={json.dumps(str(self._folder), ensure_ascii=False)}",
+        ]
         if len(tables) > 1:
             train += ["--set", f"data.reviews={json.dumps(tables[1:], ensure_ascii=False)}"]
         command = f"{shlex.join(again)}\n# Or, to train a detector: {shlex.join(train)}"

@@ -12,11 +12,14 @@ from earmark.pipeline.notebook_file import read_notebook
 from earmark.system import hardware, shipped
 
 
-def find(given: dict[str, Any], changes: list[str]) -> None:
-    """`given` holds the notebook's parameters that have an option of their own."""
+def find(files: dict[str, Any], options: dict[str, Any], changes: list[str]) -> None:
+    """`files` and `options` are the notebook's parameters that the command line names."""
     notebook = read_notebook(shipped.find("notebooks", "14_find"))
+    options = {key: value for key, value in options.items() if value is not None}
+    repeat = [f"--{key}={value}" for key, value in options.items()]
+    given = files | options | {"repeat": repeat + [f"--set={own}" for own in changes]}
     if changes:
-        given = given | _settings(changes) | {"repeat": [f"--set={own}" for own in changes]}
+        given |= _settings(changes)
     for key, value in given.items():
         if key not in notebook.parameters:
             raise EarmarkError(f"Unknown key {key}. {suggest(key, notebook.parameters)}")

@@ -113,6 +113,11 @@ class Dataset:
     def test(self) -> pd.DataFrame:
         return self.clips[self.clips["split"] == "test"].set_index("fname", drop=False)
 
+    @property
+    def has_only_reviews(self) -> bool:
+        """Whether a search's verdicts are all that is known. They are then scored too."""
+        return bool((self.train["annotated"] == "reviewed").all())
+
     @cached_property
     def folds(self) -> list[int]:
         return sorted(int(fold) for fold in self.train["fold"].unique())

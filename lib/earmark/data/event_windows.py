@@ -35,6 +35,9 @@ def as_windows(dataset: Dataset, recordings: Clips, span: float) -> Clips:
         else:
             own = events.get(name, dataset.events[:0])
             cuts, targets = _windows(own, kind, recordings.seconds[row], span, dataset.classes)
+            if dataset.has_only_reviews:
+                quiet = _unreviewed(cuts, recordings.seconds[row], span)
+                cuts, targets = np.r_[cuts, quiet], np.pad(targets, ((0, len(quiet)), (0, 0)))
         lots = np.zeros(len(cuts))  # the lowest are kept
         if kind == "events":
             lots = np.random.default_rng(int(recordings.audio_ids[row], 16)).random(len(cuts))
@@ -48,6 +51,14 @@ def as_windows(dataset: Dataset, recordings: Clips, span: float) -> Clips:
     annotated = np.full(len(windows), "clip", object)
     starts, ends = cuts[kept].T
     return replace(windows, starts=starts, ends=ends, seconds=seconds, annotated=annotated)
+
+
+def _unreviewed(cuts: np.ndarray, seconds: float, span: float) -> np.ndarray:
+    """A few windows away from the reviewed `cuts`, to stand for background where none is known."""
+    starts = np.arange(0, seconds - span, span)
+    starts = starts[(np.abs(starts[:, None] - cuts[:, 0]) >= span).all(axis=1)]
+    starts = np.random.default_rng(0).permutation(starts)[: len(cuts) // 2 + 1]
+    return np.c_[starts, starts + span]
 
 
 def _windows(

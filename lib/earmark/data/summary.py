@@ -29,7 +29,7 @@ def summary(dataset: Dataset) -> dict[str, str]:
     else:
         kinds = train["annotated"].map(ANNOTATED).value_counts()
         facts["recordings"] = f"{size}: {', '.join(f'{n:,} {kind}' for kind, n in kinds.items())}"
-        timed = events["fname"].isin(train.index[train["annotated"] == "events"])
+        timed = events["fname"].isin(train.index[train["scored"] == 1])
         events = events[timed & (events["present"] == 1)]
         low, median, high = (events["end"] - events["start"]).quantile([0, 0.5, 1])
         facts["events"] = (

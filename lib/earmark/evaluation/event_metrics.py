@@ -6,6 +6,7 @@ middle lies in one is no false alarm. Such a span holds for its label, or for al
 Matching works on arrays of (key, start, end), where a key is a number for a recording and a class.
 """
 
+from itertools import pairwise
 from typing import Literal
 
 import numpy as np
@@ -58,6 +59,18 @@ def matched(found: pd.DataFrame, events: pd.DataFrame) -> tuple[pd.DataFrame, pd
     caught = np.isin(np.arange(len(truth.table)), partners)
     found = found.assign(matched=partners >= 0)[partners != IGNORED]
     return found, truth.table.assign(matched=caught)
+
+
+def unreviewed(events: pd.DataFrame, seconds: pd.Series, classes: list[str]) -> pd.DataFrame:
+    """Unknown spans for all the time, and each class, that these reviewed spans say nothing of."""
+    rows = []
+    for name, own in events.groupby("fname"):
+        edges = np.unique([0, *own["start"], *own["end"], seconds[name]])
+        for start, end in pairwise(edges):
+            judged = set(own["label"][(own["start"] <= start) & (own["end"] >= end)])
+            others = [label for label in classes if label not in judged] if judged else [""]
+            rows += [(name, start, end, label, UNKNOWN) for label in others]
+    return pd.DataFrame(rows, columns=events.columns).astype(events.dtypes)
 
 
 def scored_hours(events: pd.DataFrame, seconds: pd.Series) -> pd.Series:

@@ -20,6 +20,10 @@ from earmark.inference.cards import Detector
 from earmark.system.files import read_json
 
 OTHER_SCORES = ["precision", "recall", "collar F1", "segment F1", FALSE_ALARMS]
+REVIEWS_ONLY = (
+    "The scores cover only the reviewed spans. They tell nothing of calls that no search found, "
+    "or of false alarms in the rest of the audio. For those, annotate some recordings in full."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +55,11 @@ class Events(Target):
     def annotations(self) -> pd.DataFrame:
         """The events in `rows`, and the spans that are marked as unknown."""
         assert self.dataset.events is not None
-        return self.dataset.events[self.dataset.events["fname"].isin(self.rows.index)]
+        events = self.dataset.events[self.dataset.events["fname"].isin(self.rows.index)]
+        if not self.dataset.has_only_reviews:
+            return events
+        unknown = event_metrics.unreviewed(events, self.rows["seconds"], self.dataset.classes)
+        return pd.concat([events, unknown], ignore_index=True)
 
     @property
     def size(self) -> int:
@@ -64,6 +72,8 @@ class Events(Target):
 
     @property
     def scored_on(self) -> str:
+        if self.dataset.has_only_reviews:
+            return f"the reviewed spans alone, {self.size:,} of them confirmed"
         return f"{self.size:,} events in {len(self.rows):,} recordings"
 
     def matched(self, table: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
@@ -158,6 +168,12 @@ class Events(Target):
             f"The detector finds {total['recall']:.0%} of the events, "
             f"with {total[FALSE_ALARMS]:,.0f} false alarms an hour."
         )
+        if self.dataset.has_only_reviews:
+            answer = (
+                f"Of the reviewed hits, the detector finds {total['recall']:.0%} of those that "
+                f"were confirmed, with a precision of {total['precision']:.0%}."
+            )
+            warnings.append(REVIEWS_ONLY)
         if self.rows["fold"].nunique() < 2:
             warnings.append("With one fold, the detections have default settings, not fitted ones.")
         if unfound := format_list(by_class.index[by_class["recall"] == 0]):
@@ -177,4 +193,4 @@ class Events(Target):
 
 
 def _annotated(rows: pd.DataFrame) -> pd.DataFrame:
-    return rows[(rows["annotated"] == "events") & (rows["scored"] == 1)]
+    return rows[rows["annotated"].isin(["events", "reviewed"]) & (rows["scored"] == 1)]

@@ -7,13 +7,12 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator
 from itertools import groupby
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import av
 import numpy as np
 
 from earmark.inference.decode import UnreadableAudioError
-from earmark.inference.ensemble import Ensemble
 from earmark.inference.names import checksum
 from earmark.inference.search import Hit, Search
 from earmark.inference.tagging import Recording
@@ -33,6 +32,15 @@ class NextRound(NamedTuple):
     command: str = "earmark run RECIPE --data DIR --out NEW_OUT --set data.reviews=verdicts.csv"
 
 
+class Searcher(Protocol):
+    """What found the hits: a model, or a search by example."""
+
+    rates: list[int]
+    level: str
+    classes: list[str]
+    threads: int
+
+
 def chosen(search: Search, most: int) -> list[Hit]:
     """Equally many hits of each class, spread evenly from its highest score to its lowest."""
     counts, shares, left = search.counts(), {}, most
@@ -47,7 +55,7 @@ def chosen(search: Search, most: int) -> list[Hit]:
 
 
 def page(
-    ensemble: Ensemble,
+    ensemble: Searcher,
     hits: list[Hit],
     total: int,
     warn: Callable[[str], None],

@@ -2,23 +2,27 @@
 
 from pathlib import Path
 
-from earmark.data.options import DataOptions
+from earmark.data.options import Columns, DataOptions
 from earmark.errors import EarmarkError
 from earmark.readers import soundscapes
 from earmark.readers.annotations import find_annotations, located
 from earmark.readers.folder import Folder
 from earmark.readers.layout import Layout, add_secondary_labels, clip_layout
 from earmark.readers.listings import LabelsTable
-from earmark.readers.recordings import event_layout
+from earmark.readers.recordings import event_layout, verdict_layout
+from earmark.readers.spans import read_annotations
 
 NOT_TRUTH = (
     "Files with a detector's scores or verdicts are not taken for labels. "
-    "To train on the rows that you have checked, see data.reviews"
+    "To train on the rows that you have checked, name the table itself as --data, or see data.reviews"
 )
 
 
 def recognise(place: Path, options: DataOptions, only: str | None = None) -> Layout:
     """Read a data folder, or one table with the audio around it."""
+    file = read_annotations(place, Columns()) if place.is_file() else None
+    if file and "verdict" in file.headers:
+        return verdict_layout(file, options)
     folder = Folder(place if place.is_dir() else place.parent, options)
     if place.is_file() and not folder.audio:
         folder = Folder(place.parent.parent, options)

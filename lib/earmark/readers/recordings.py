@@ -1,11 +1,15 @@
 """Annotated recordings: what is known of each, from event times and from tables of clip labels."""
 
+import os
 import posixpath
 from collections import Counter, defaultdict
+from dataclasses import replace
 from pathlib import Path
 
 from earmark.data import labels
 from earmark.data.dataset import PRESENT
+from earmark.data.options import DataOptions
+from earmark.errors import EarmarkError
 from earmark.inference.decode import stated_seconds
 from earmark.readers.annotations import describe
 from earmark.readers.class_folders import ClassFolders
@@ -14,6 +18,7 @@ from earmark.readers.layout import Layout, merged, name_clips, set_aside_unlabel
 from earmark.readers.listings import LabelsTable, Listing, read_splits, split_named
 from earmark.readers.pattern import NamePattern
 from earmark.readers.spans import UNANNOTATED, Annotations, Span, tidied
+from earmark.readers.verdicts import read_verdicts
 
 UNLABELLED_NOTE = "Recordings with no annotations are unlabelled, not silent, and not trained on"
 TAGGED_NOTE = "Recordings with clip labels and no times are not scored for events"
@@ -66,6 +71,29 @@ def event_layout(
     folder.note(TAGGED_NOTE, [row.name for row in layout.listings if row.annotated == "clip"])
     folder.note(JOINED_NOTE, [path for path in sorted(files_of) if files_of[path] > 1])
     folder.note(LONG_TAIL_NOTE, _long_tails(spans, folder.root))
+    return layout
+
+
+def verdict_layout(table: Annotations, options: DataOptions) -> Layout:
+    """A search's verdicts as the only labels: this table's, and those of `data.reviews`."""
+    tables = {Path(name).resolve(): str(name) for name in (table.path, *options.reviews)}
+    home, options = (
+        table.path.parent.resolve(),
+        options.model_copy(update={"reviews": [*tables.values()]}),
+    )
+    spans = read_verdicts(options, home, None)
+    if not any(span.present == PRESENT for span in spans):
+        raise EarmarkError(f"No hit in {table.path} is confirmed, so there is nothing to learn.")
+    paths = [Path(os.path.normpath(home / span.name)) for span in spans]
+    root = Path(os.path.commonpath([path.parent for path in paths]))
+    for span, path in zip(spans, paths, strict=True):
+        span.name, span.facts = path.relative_to(root).as_posix(), span.facts | {"split": "train"}
+    folder = Folder(root, options, {span.name for span in spans})
+    layout = event_layout(root, folder, [replace(table, spans=spans, empty=[])], [])
+    for row in layout.listings:
+        row.annotated = "reviewed"
+    layout.notes = [note for note in layout.notes if not note.startswith(LONG_TAIL_NOTE)]
+    layout.description = f"verdicts in {', '.join(path.name for path in tables)}"
     return layout
 
 

@@ -83,7 +83,7 @@ def _rows(path: str | None, dataset: Dataset, problems: Problems) -> Iterator[tu
 
 def with_reviews(dataset: Dataset, options: DataOptions, rates: Sequence[int]) -> Dataset:
     """With a row for each reviewed recording, or in clip data, for each reviewed span."""
-    if not options.reviews:
+    if not options.reviews or dataset.has_only_reviews:  # which were read as the data itself
         return dataset
     spans = span_table(read_verdicts(options, dataset.root, dataset.classes))
     paths = sorted(set(spans["path"]))

@@ -13,25 +13,29 @@ from earmark.errors import EarmarkError, suggest
 from earmark.inference.names import RecordingError, checksum
 from earmark.readers.folder import Folder
 from earmark.readers.problems import Problems
-from earmark.readers.spans import Span, read_annotations, recording_names
+from earmark.readers.published import locate
+from earmark.readers.spans import Annotations, Span, read_annotations, recording_names
 from earmark.readers.tables import yes_or_no
 
 UNDECIDED = {"", "?", "unsure", "maybe"}
 
 
-def read_verdicts(options: DataOptions, root: Path, classes: list[str]) -> list[Span]:
-    """A span for each label that is known present or absent, named by its path from `root`."""
-    problems, named = Problems(), [Path(name) for name in options.reviewed_audio]
+def read_verdicts(options: DataOptions, root: Path, classes: list[str] | None) -> list[Span]:
+    """A span for each label that is known present or absent, named by its path from `root`.
+
+    Its fact "round" numbers its table from 1. Without `classes`, any label of the tables is one.
+    """
+    problems, named = Problems(), [_folder(name) for name in options.reviewed_audio]
     if missing := [folder for folder in named if not folder.is_dir()]:
         raise EarmarkError(f"data.reviewed_audio names {missing[0]}, which is not a folder.")
     first: dict[tuple[str, float, float, str], Span] = {}
-    finder, count = _Finder(), len(options.reviews)
-    for number, path in enumerate(map(Path, options.reviews)):
-        if not path.is_file():
-            raise EarmarkError(f"data.reviews names {path}, and there is no such file.")
-        file = read_annotations(path, Columns())
-        if file is None or not file.headers.keys() >= {"verdict", "label"}:
-            raise EarmarkError(f"{path} needs the columns fname, start, end, label and verdict.")
+    files = [_read_table(Path(name)) for name in options.reviews]
+    finder, count = _Finder(), len(files)
+    if classes is None:
+        spellings = labels.usual_spellings(span.label for file in files for span in file.spans)
+        classes = sorted(set(spellings.values()))
+    for number, file in enumerate(files):
+        path = file.path
         if count > 1 and len(named) not in (0, count) and "checksum" not in file.headers:
             raise EarmarkError(
                 f"Which season's recordings does {path.name} review? Name a folder for each table, "
@@ -44,11 +48,25 @@ def read_verdicts(options: DataOptions, root: Path, classes: list[str]) -> list[
             if spans and (audio := finder.find(row, path, [homes, [path.parent, root]], problems)):
                 for span in spans:
                     span.name = Path(os.path.relpath(audio, root.resolve())).as_posix()
+                    span.facts = span.facts | {"round": str(number + 1)}
                     other = first.setdefault((span.name, span.start, span.end, span.label), span)
                     if other.present != span.present:
                         problems.add("in dispute", f"{span.where}: {other.where} says the opposite")
     problems.raise_if_any("the reviews")
     return list(first.values())
+
+
+def _folder(name: str) -> Path:
+    return locate(name)[0] if name == "demo-events" else Path(name).expanduser()
+
+
+def _read_table(path: Path) -> Annotations:
+    if not path.is_file():
+        raise EarmarkError(f"The verdicts should be in {path}, and there is no such file.")
+    file = read_annotations(path, Columns())
+    if file is None or not file.headers.keys() >= {"verdict", "label"}:
+        raise EarmarkError(f"{path} needs the columns fname, start, end, label and verdict.")
+    return file
 
 
 def judged(span: Span, classes: Collection[str], problems: Problems) -> list[Span]:

@@ -9,6 +9,7 @@ from earmark.errors import EarmarkError
 from earmark.training.batches import Random
 
 MOST_TRIMMED = 0.2  # of an event's length, at each end
+UNCHECKED_EVERY = 8  # with reviews alone, one unreviewed frame in so many is taught as background
 
 
 class EventSampler:
@@ -60,7 +61,9 @@ class EventSampler:
         known_until = np.repeat(recordings.seconds[:, None], len(classes), axis=1)
         np.minimum.at(known_until, (tails["row"], tails["column"]), tails["start"])
         self._seconds = known_until.max(axis=1)
-        self._time_odds = np.cumsum(np.where(recordings.annotated == "events", self._seconds, 0))
+        self._has_only_reviews = (recordings.annotated == "reviewed").all()
+        has_background = (recordings.annotated == "events") | self._has_only_reviews
+        self._time_odds = np.cumsum(np.where(has_background, self._seconds, 0))
 
     def __len__(self) -> int:
         """The number of annotated and reviewed spans."""
@@ -93,6 +96,8 @@ class EventSampler:
         kind, labels = self._recordings.annotated[row], self._recordings.targets[row]
         clipwise = np.full(len(labels), np.nan, np.float32)
         framewise = np.full((frames, len(labels)), 0 if kind == "events" else np.nan, np.float32)
+        if self._has_only_reviews:  # a detector must be shown some background, even if unchecked
+            framewise[round(1000 * start) % UNCHECKED_EVERY :: UNCHECKED_EVERY] = 0
         if kind == "clip":
             clipwise[:], framewise[:, labels == 0] = labels, 0
         spans = self._spans_of.get(row, self._judged[:0])
