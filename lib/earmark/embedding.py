@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain, islice, pairwise
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -80,7 +80,7 @@ def embed(
 
     def rows(_: object, recording: Recording) -> dict[tuple[str, float, float], np.ndarray]:
         found = {}
-        for start, end, samples, _last in cut_stream(recording.parts([rate], LEVEL), window, hop):
+        for start, end, samples in cut_stream(recording.parts([rate], LEVEL), window, hop):
             wave = Wave.of(samples[rate], rate)
             vectors = over_windows(network.outputs, [wave], windows)[0]["embedding"]
             found[recording.name, round(start, 3), round(end, 3)] = vectors.mean(axis=0)
@@ -163,22 +163,20 @@ class FrameTrunk:
 
     def pieces(self, recording: Recording) -> Iterator[tuple[np.ndarray, slice]]:
         """Each piece's samples, scaled to their peak, and which frames of it are not context."""
-        parts, length = recording.parts([self.rate], LEVEL), self.piece_seconds
-        context, size = self._context * self._hop, round(length * self.rate)
-        for number, piece in enumerate(
-            cut_stream(parts, length, length, context=context / self.rate)
-        ):
+        frame, parts = self._pooled * self._hop, recording.parts([self.rate], LEVEL)
+        context, hop = math.ceil(self._context / self._pooled), self.piece_seconds
+        pieces = chain(cut_stream(parts, hop + 2 * context * self.step, hop), [None])
+        for piece, following in pairwise(pieces):
+            assert piece is not None
             samples = Wave.of(piece.samples[self.rate], self.rate).normalised()
-            before = context if number else 0
-            own = len(samples) - before if piece.is_last else size
-            count = math.ceil(own / self._hop / self._pooled) * self._pooled
-            if self._is_whisper:
-                samples = np.pad(samples, (0, -len(samples) % self._hop))
-                yield samples, slice(first := before // self._hop, first + count)
-            else:  # a cut sound's ends are mirrored, to stand in for its surroundings
-                after = before + count * self._hop + context - len(samples)
-                samples = np.pad(samples, (context - before, after), "reflect")
-                yield samples, slice(self._context, self._context + count)
+            # At a recording's ends, its mirror image stands in for context.
+            before, after = (
+                0 if own or self._is_whisper else context for own in (piece.start, following)
+            )
+            count = math.ceil(len(samples) / frame)
+            first, stop = context if piece.start else 0, count - context if following else count
+            samples = np.pad(samples, (before * frame, (count + after) * frame - len(samples)), "reflect")
+            yield samples, slice((before + first) * self._pooled, (before + stop) * self._pooled)
 
     def features(self, samples: np.ndarray, kept: slice) -> np.ndarray:
         """(frames, width) for one of `pieces`."""
