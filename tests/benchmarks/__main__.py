@@ -21,6 +21,7 @@ CASES = {
     "tag-an-hour": (runs.tagging, 3600, ["tuned", *RELEASE]),
     "loaded-model": (runs.loaded,),
     "search": (runs.search,),
+    "search-memory": (runs.search_memory,),
     "logmel-step": (steps.compared, ["stock", *RELEASE]),
     "10000-clips": (scale.many_clips, 10_000),
     "100000-clips": (scale.many_clips, 100_000),

@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import time
 from functools import cache, partial
 from pathlib import Path
 
@@ -98,33 +99,35 @@ def tagging(work, length, rivals):
     return {"seconds": {name: typical(command, repeats, 0) for name, command in commands.items()}}
 
 
+def _searcher(work, name, *changes):
+    """`quick` on the first fold of jaws, and its score."""
+    options = [word for change in ("only_folds=[1]", *changes) for word in ("--set", change)]
+    earmark("run", "quick", "--data", real_set("jaws"), "--out", out := work / name, *options)
+    return out, _scores(out)[read_json(out / "metrics.json")["metric"]]
+
+
 def search(work):
-    """The detector of `quick`, beside fixed windows under a YAMNet probe, on an hour and on ten."""
-    data, hour = real_set("jaws"), _recording(work / "hour.flac", "jaws", 3600, 22050)
-    windows = [
-        "--set",
-        "members.detector=null",
-        "--set",
-        "yamnet.suits=short events",
-        "--set",
-        "speeds=[1]",
-    ]
-    result = {"seconds": {}, "run_seconds": {}, "scores": {}}
-    for name, changes in {
-        "earmark": [],
-        "windows": [*windows, "--set", "speech_trunks=[]"],
-    }.items():
-        out = work / f"search-{name}"
-        result["run_seconds"][name] = seconds(
-            earmark, "run", "quick", "--data", data, "--out", out, *changes
-        )
-        result["scores"][name] = _scores(out)[read_json(out / "metrics.json")["metric"]]
+    """An hour of FLAC under the detector of `quick`, and under a YAMNet probe on fixed windows."""
+    hour, result = (
+        _recording(work / "hour.flac", "jaws", 3600, 22050),
+        {"seconds": {}, "scores": {}},
+    )
+    probe = ["members.detector=null", "yamnet.suits=short events", "speeds=[1]", "speech_trunks=[]"]
+    for name, changes in {"earmark": [], "windows": probe}.items():
+        out, result["scores"][name] = _searcher(work, f"search-{name}", *changes)
         result["seconds"][name] = seconds(
             earmark, "predict", out, hour, "--events", work / f"{name}.csv"
         )
-    long = _recording(work / "ten.wav", "jaws", 36000, 22050)
-    result["peak_gb"] = [
-        peak_gb("predict", work / "search-earmark", p, "--events", p.with_suffix(".csv"))
-        for p in (hour, long)
-    ]
     return result
+
+
+def search_memory(work):
+    """The detector's peak memory on one hour of WAV and on ten, and its time on the ten."""
+    out, peaks = _searcher(work, "search-earmark")[0], []
+    for hours in (1, 10):
+        path, started = (
+            _recording(work / f"{hours}.wav", "jaws", 3600 * hours, 22050),
+            time.perf_counter(),
+        )
+        peaks.append(peak_gb("predict", out, path, "--events", path.with_suffix(".csv")))
+    return {"seconds": {"earmark": time.perf_counter() - started}, "peak_gb": peaks}
