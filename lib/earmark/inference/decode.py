@@ -23,7 +23,7 @@ STREAMED = 0x7FFF0000  # a stated size this large stands for an unknown one
 WITHOUT_TIMESTAMPS = ("mp3", "aac", "ac3", "eac3")  # these formats are bare runs of frames
 JITTER_SECONDS = 0.05  # the timestamps of an undamaged file can be this far off
 LARGEST_MP3_FRAME = 2048  # in bytes. The decoder skips the zeros in a larger packet unannounced
-PROMPTLY = {"max_size": "1024", "probesize": "32", "max_probe_packets": "1"}  # options for a pipe
+LARGE_BYTES = 2**21
 TAG_MARKS = (b"ID3", b"TAG", b"APETAGEX", b"LYRICS")
 
 warnings.filterwarnings("ignore", category=av.UnusedOptionWarning)  # `_open`'s are for WAV alone
@@ -85,13 +85,18 @@ def _unstated_bytes(source: Path | bytes) -> int:
 
 
 def _open(file: File, *, to_the_end: bool = False) -> av.container.InputContainer:
-    options = {"max_size": str(2**17), "ignore_length": str(int(to_the_end))}  # large is quick
+    # FFmpeg searches a WAV's first packets for other formats, which can take far longer than
+    # decoding it. So only one is searched, and only a large file gets large, quick packets.
+    is_large = not isinstance(file, Pipe) and _size(file) > LARGE_BYTES
+    options = {"max_size": str(2**17 if is_large else 2**12), "ignore_length": str(int(to_the_end))}
+    if not isinstance(file, Path) or file.suffix.lower() == ".wav":
+        options["max_probe_packets"] = "1"
     if isinstance(file, Path):
         return av.open(f"file:{file.absolute()}", container_options=options)
     options["protocol_whitelist"] = "none"  # or a playlist could name files and addresses to read
     if isinstance(file, bytes):
         return av.open(io.BytesIO(file), "r", container_options=options)
-    options |= PROMPTLY | {"ignore_length": str(int(file.is_endless))}
+    options |= {"max_size": "1024", "probesize": "32", "ignore_length": str(int(file.is_endless))}
     return av.open(file, "r", container_options=options)
 
 
@@ -100,7 +105,7 @@ def stated_seconds(path: Path) -> float:
     try:
         with _open(path) as container:
             return (container.duration or 0) / av.time_base
-    except av.FFmpegError:
+    except (av.FFmpegError, OSError):
         return 0.0
 
 
@@ -259,6 +264,8 @@ def _joined(frames: Iterator[av.AudioFrame]) -> Iterator[av.AudioFrame]:
 
 def _floats(frame: av.AudioFrame, rate: int) -> np.ndarray:
     channels = frame.layout.nb_channels
+    if frame.format.name == "s16" and frame.sample_rate == rate:  # the commonest, and quicker so
+        return frame.to_ndarray().reshape(-1, channels) * np.float32(2**-15)
     form = "fltp" if channels == 1 else "flt"  # alike for one channel, and most codecs give fltp
     resampler = av.AudioResampler(format=form, rate=rate)
     parts = [part.to_ndarray() for part in (*resampler.resample(frame), *resampler.resample(None))]

@@ -141,13 +141,15 @@ def cut_stream(
         yield Piece(start, held.seconds, held.between(start, held.seconds), True)
 
 
-def _batches(waves: Iterable[Wave], windows: Windows) -> Iterator[list[tuple[int, np.ndarray]]]:
+def _batches(
+    waves: Iterable[Wave], windows: Windows, at_once: float
+) -> Iterator[list[tuple[int, np.ndarray]]]:
     """Windows, each with its clip's number. Only those of one length share a batch."""
     waiting: dict[int, list[tuple[int, np.ndarray]]] = {}
     for clip, wave in enumerate(waves):
         for window in windows.cut(wave):
             waiting.setdefault(len(window), []).append((clip, window))
-            if len(waiting[len(window)]) * len(window) >= SAMPLES_AT_ONCE:
+            if len(waiting[len(window)]) * len(window) >= at_once:
                 yield waiting.pop(len(window))
             elif len(waiting) > 16:
                 yield waiting.pop(next(iter(waiting)))
@@ -179,7 +181,10 @@ def over_windows(
         return [clip for clip, _ in batch], run(np.stack([window for _, window in batch]))
 
     parts: dict[int, list[Outputs]] = {}
-    for clips, outputs in in_threads(work, _batches(waves, windows), threads):
+    at_once: float = SAMPLES_AT_ONCE
+    if threads > 1 and isinstance(waves, list):  # even one short clip is shared among the threads
+        at_once = min(at_once, sum(map(len, waves)) / threads)
+    for clips, outputs in in_threads(work, _batches(waves, windows, at_once), threads):
         for clip in dict.fromkeys(clips):
             rows = slice(clips.index(clip), clips.index(clip) + clips.count(clip))
             parts.setdefault(clip, []).append({name: x[rows] for name, x in outputs.items()})
