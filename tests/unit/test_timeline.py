@@ -14,7 +14,8 @@ from earmark.commands.predict import predict
 from earmark.errors import EarmarkError
 from earmark.inference.cards import Card
 from earmark.inference.ensemble import Ensemble
-from earmark.inference.windows import cut_stream
+from earmark.inference.waves import Wave
+from earmark.inference.windows import Windows, cut_stream
 
 
 def arriving(seed):
@@ -43,6 +44,12 @@ def test_pieces_without_their_context_make_up_the_recording(seed):
         for piece in cut_stream(parts, 1.0, 1.0, context=0.2)
     ]
     assert np.concatenate(middles).tolist() == samples.tolist()
+
+
+@pytest.mark.parametrize(("length", "starts"), [(5, [0]), (22, [0, 10]), (23, [0, 10, 13])])
+def test_a_last_window_that_adds_little_can_be_left_out(length, starts):
+    wave = Wave(np.ones(length, np.int16), 1.0)
+    assert Windows(10, 10, skip_tail=3).starts(wave).tolist() == starts
 
 
 @pytest.fixture
