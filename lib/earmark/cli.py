@@ -165,7 +165,14 @@ def main() -> None:
         signal.signal(stop, signal.default_int_handler)
     escape_output()
     try:
-        app()
+        if sys.argv[1:2] == ["predict"]:  # it has its own parser, and Typer is slow to start
+            from earmark.commands import predict as command
+
+            command.predict(sys.argv[2:])
+        else:
+            app()
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (EarmarkError, OSError, MemoryError) as error:
         full = isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
         text = f"The disk is full. {error}" if full else str(error) or "Out of memory."

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
-from helpers import TOY_CODE, assert_clean, earmark, tones, toy_recipe
+from helpers import ROOT, TOY_CODE, assert_clean, beeps, earmark, tones, toy_recipe
 
 import earmark as em
 from earmark.commands.compare import find_results, parameter_differences, score_differences
@@ -15,7 +15,7 @@ from earmark.errors import EarmarkError
 from earmark.pipeline.imported import read_imports, write_imports
 from earmark.pipeline.plan import make_plan
 from earmark.pipeline.recipe import load_recipe
-from earmark.system.files import read_json
+from earmark.system.files import read_json, write_json
 
 WITH_A_MODEL = TOY_CODE.replace(
     "run.finish(*scores, history=history)",
@@ -64,9 +64,13 @@ def test_a_folder_is_compared_with_what_it_replaced_and_its_trial(home):
     scores, _ = score_differences(results, over_first=False)
     best, replaced, trial, constant = scores.index
     assert (best, trial, constant, left_out) == ("day1", "day1/trial", "constant guess", [])
-    saved = [read_json(home / name / "metrics.json")["blends"]["fitted"] for name in scores.index[:3]]
+    saved = [
+        read_json(home / name / "metrics.json")["blends"]["fitted"] for name in scores.index[:3]
+    ]
     assert scores["score"][:3].tolist() == pytest.approx([k["log_loss"] for k in saved], abs=1e-5)
-    assert scores["gain"][replaced] == pytest.approx(scores["score"][best] - scores["score"][replaced])
+    assert scores["gain"][replaced] == pytest.approx(
+        scores["score"][best] - scores["score"][replaced]
+    )
     assert scores["scored on"][trial] == "8 clips" and scores["gain"][trial] > 0
     settings = parameter_differences({name: own.folder for name, own in results.items()})
     assert settings["toy.steps"].to_dict() == {best: "20", replaced: "2", trial: "50"}
@@ -135,7 +139,9 @@ def test_a_changed_table_runs_the_stacker_again_and_is_kept(home, dataset, tmp_p
 def test_what_other_folds_do_is_said(home, dataset, tmp_path, folds, grouped, said):
     if grouped:
         dataset = replace(dataset, clips=dataset.clips.assign(source=dataset.clips["fold"]))
-    recipe = recipe_of(tmp_path, mate=save_tables(home, tmp_path, fold=folds(dataset.train["fold"])))
+    recipe = recipe_of(
+        tmp_path, mate=save_tables(home, tmp_path, fold=folds(dataset.train["fold"]))
+    )
     warnings = read_imports(recipe, dataset, tmp_path, dataset.folds)["mate"].record["warnings"]
     assert said in warnings[0] if said else warnings == []
 
@@ -157,3 +163,36 @@ def test_a_faulty_member_is_refused_before_any_work(home, dataset, member, chang
     dataset = replace(dataset, clips=dataset.clips.assign(**change))
     with pytest.raises(EarmarkError, match=message):
         make_plan(recipe_of(home, it=member), dataset, home / "new", {}, {})
+
+
+def test_a_setting_is_shown_although_a_third_experiment_lacks_its_member(home, tmp_path):
+    other = shutil.copytree(home / "day1", tmp_path / "other")
+    recipe = recipe_of(tmp_path, old={"from": str(home / "day1")})
+    write_json(other / "steps/run.json", {"recipe": recipe.resolved(other)})
+    settings = parameter_differences({"a": home / "day1", "b": home / "day1/trial", "c": other})
+    assert settings["toy.steps"].dropna().to_dict() == {"a": "20", "b": "50"}
+    assert settings["members"].tolist() == ["[toy]", "[toy]", "[old]"]
+
+
+def test_a_blend_of_one_fold_by_hand_leaves_the_fuller_one(home, tmp_path):
+    out = shutil.copytree(home / "day1", tmp_path / "out")
+    for folds in ([], [1]):
+        analysis = em.open_analysis(str(out), only_folds=folds, notebook={})
+        analysis.save({"equal": analysis.blend()})
+    assert len(table(out / "by-hand/ensemble/oof.csv")) == 24
+    assert len(table(out / "by-hand/trial/ensemble/oof.csv")) == 8
+
+
+def test_a_detector_of_release_0_2_is_imported_and_finds_the_same_events(tmp_path):
+    shutil.unpack_archive(ROOT / "tests/fixtures/format2.zip", tmp_path)
+    earlier, out = Dataset.load(tmp_path / "detector"), tmp_path / "all"
+    (folds,) = read_json(tmp_path / "detector/ensemble/blend.json")["folds"].values()
+    imports = read_imports(recipe_of(tmp_path, old={"from": "detector"}), earlier, out, folds)
+    write_imports(imports, earlier, out)
+    earlier.save(out)
+    analysis = em.open_analysis(str(out), only_folds=folds, notebook={}, kind="events")
+    analysis.save({"equal": analysis.blend()})
+    recording = beeps(tmp_path / "beeps", 1) / "0.wav"
+    ours, theirs = (em.load(k).events(recording) for k in (out, tmp_path / "detector"))
+    assert len(ours) == 8
+    pd.testing.assert_frame_equal(ours, theirs)

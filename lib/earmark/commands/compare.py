@@ -21,6 +21,9 @@ from earmark.pipeline.recipe import read_yaml
 from earmark.system.files import read_json
 from earmark.system.terminal import print_table
 
+GAIN_COLUMNS = ["gain", "gain low", "gain high", "verdict"]
+COLUMNS = ["date", "seconds", "scored on", "metric", "score", "low", "high", *GAIN_COLUMNS]
+
 
 @dataclass(frozen=True)
 class Result:
@@ -49,6 +52,12 @@ class Result:
     @cached_property
     def answers(self) -> set[tuple[str, ...]]:
         return {(*answer, self.target.kind) for answer in self.target.answers()}
+
+    def cost(self) -> dict[str, Any]:
+        """When it finished, and the training time of its first blend."""
+        date = time.strftime("%Y-%m-%d %H:%M", time.localtime(_finished_at(self.folder)))
+        blends = read_json(self.folder / "metrics.json").get("blends", {})
+        return {"date": date, "seconds": next((k["seconds"] for k in blends.values()), None)}
 
     def shared_with(self, other: Result) -> Target:
         """Its target, on the clips whose name, audio and answer are the same in both."""
@@ -93,60 +102,46 @@ def _finished_at(folder: Path) -> float:
 def score_differences(results: dict[str, Result], *, over_first: bool) -> tuple[pd.DataFrame, str]:
     """A row for each result, and a caption. Results on the same data stand together.
 
-    Each such set is scored by one metric: its first result's, or that of the newest which has the
-    most clips. A result that lacks some folds is never taken for the best.
+    Each such set is scored by its leader's metric. The leader is the first result if gains are
+    `over_first`, and otherwise the newest of those with the most clips.
     """
-    pending, rows, caption = dict(results), dict[str, dict[str, Any]](), []
+    pending, rows, caption = list(results), dict[str, dict[str, Any]](), []
+    columns = [*COLUMNS, *results[pending[0]].target.compared] if over_first else COLUMNS
+    if not over_first:
+        pending.sort(key=lambda name: -len(results[name].answers))
     while pending:
-        name = (
-            next(iter(pending))
-            if over_first
-            else max(pending, key=lambda k: len(results[k].answers))
-        )
-        leader = results[name]
-        alike = {
-            k: own for k, own in pending.items() if own is leader or own.answers & leader.answers
-        }
-        pending = {k: own for k, own in pending.items() if k not in alike}
-        if pending and over_first:
+        leader = results[pending[0]]
+        alike = [k for k in pending if k == pending[0] or results[k].answers & leader.answers]
+        if (pending := [name for name in pending if name not in alike]) and over_first:
             raise EarmarkError(
-                f"{name} and {min(pending)} differ in their targets or clips, so no score compares."
+                f"{alike[0]} and {pending[0]} differ in targets or clips, so no score compares."
             )
-        targets = {k: leader.shared_with(own) for k, own in alike.items()}
-        if not over_first:
-            merit = {k: own.sign * own.score(alike[k].oof) for k, own in targets.items()}
-            whole = {k: {*own.folds} == {*leader.target.folds} for k, own in targets.items()}
-            name, *_ = order = sorted(alike, key=lambda k: (not whole[k], -merit[k]))
-            alike = {k: alike[k] for k in order}
-        for other, own in alike.items():
-            rows[other] = _row(own, targets[other])
-            if other != name:
-                paired = targets[other].names.intersection(targets[name].names)
-                gain = leader.target.on(paired).gain(own.oof, over=alike[name].oof)
-                rows[other] |= {f"gain {k}" if k in ("low", "high") else k: gain[k] for k in gain}
-            caption += no_better_than_constant(targets[other], {other: own.oof})
+        targets = {name: leader.shared_with(results[name]) for name in alike}
+        if not over_first:  # the best comes first, and can't be a trial that lacks some folds
+            alike.sort(key=lambda k: -targets[k].sign * targets[k].score(results[k].oof))
+            alike.sort(key=lambda k: -targets[k].folds.nunique())
+        for name in alike:
+            own, target = results[name], targets[name]
+            rows[name] = own.cost() | _scores(target, target.scores(own.oof))
+            if name != alike[0]:
+                paired = target.on(target.names.intersection(targets[alike[0]].names))
+                gain = paired.gain(own.oof, over=results[alike[0]].oof)
+                rows[name] |= dict(zip(GAIN_COLUMNS, gain.values(), strict=True))
+            caption += no_better_than_constant(target, {name: own.oof})
         if constant := leader.target.constant_scores():
-            label = CONSTANT if len(alike) == len(results) else f"{CONSTANT} for {name}"
+            label = CONSTANT if len(alike) == len(results) else f"{CONSTANT} for {alike[0]}"
             rows[label] = _scores(leader.target, constant)
     baseline = "the first row" if over_first else "the best on the same data"
     caption.append(
         "First blends, out of fold; low and high bound 95% intervals. "
         f"Each gain is over {baseline}, on the clips that the two share."
     )
-    return pd.DataFrame(list(rows.values()), list(rows)), "\n".join(caption)
+    return pd.DataFrame(list(rows.values()), list(rows), columns), "\n".join(caption)
 
 
 def _scores(target: Target, scores: dict[str, float]) -> dict[str, Any]:
-    shown = {"score": scores[target.metric], "low": scores["low"], "high": scores["high"]}
-    shown |= {name: scores[name] for name in target.compared if name != target.metric}
-    return {"scored on": target.scored_on, "metric": target.metric_title} | shown
-
-
-def _row(result: Result, target: Target) -> dict[str, Any]:
-    date = time.strftime("%Y-%m-%d %H:%M", time.localtime(_finished_at(result.folder)))
-    first = next(iter(read_json(result.folder / "metrics.json").get("blends", {}).values()), {})
-    cost = {"date": date, "seconds": first.get("seconds")}
-    return cost | _scores(target, target.scores(result.oof))
+    named = {"scored on": target.scored_on, "metric": target.metric_title}
+    return scores | named | {"score": scores[target.metric]}
 
 
 def parameter_differences(folders: dict[str, Path]) -> pd.DataFrame:
@@ -164,22 +159,18 @@ def _settings(folder: Path) -> dict[str, dict[str, str]]:
     """The recipe as text, in parts under the prefixes that --set takes. `code` is a fingerprint."""
     if not (folder / RECIPE).exists():
         return {}
-    run = read_json(folder / RUN)
+    run, fingerprint = read_json(folder / RUN), Dataset.load(folder).fingerprint
     top = read_yaml(run.get("recipe") or (folder / RECIPE).read_text("utf-8"), RECIPE)
     members = {name: own for name, own in top["members"].items() if own}
     for name, code in run.get("code", {}).items():
         members[name]["code"] = code[:6]
-    parts = {"": top | {"members": " ".join(sorted(members)), "blends": " ".join(top["blends"])}}
-    parts |= {
-        "data.": parts[""].pop("data") | {"fingerprint": Dataset.load(folder).fingerprint[:6]}
-    }
+    top |= {"description": "", "members": sorted(members), "data.fingerprint": fingerprint[:6]}
+    parts = {"": top | {"blends": list(top["blends"])}}
     parts |= {f"{name}.": own for name, own in members.items()}
     parts |= {f"blends.{name}.": own for name, own in top["blends"].items()}
-    return {
-        prefix: {
-            k: re.sub(r"(\.\./)+|'", "", str(v)) or "-"
-            for k, v in own.items()
-            if k != "description"
-        }
-        for prefix, own in parts.items()
-    }
+    return {k: pd.json_normalize(own).iloc[0].map(_as_text).to_dict() for k, own in parts.items()}
+
+
+def _as_text(value: Any) -> str:
+    """A path loses its leading "../", which depends on where the experiment lies."""
+    return "-" if str(value) in ("None", "[]", "") else re.sub(r"\.\./|'", "", str(value))

@@ -45,7 +45,8 @@ def read_imports(
     recipe: Recipe, dataset: Dataset, out: Path, folds: list[int]
 ) -> dict[str, Imported]:
     """The recipe's imported members by name, checked against the clips of these `folds`."""
-    clips, found = dataset.train.index[dataset.train["fold"].isin(folds)], {}
+    clips = dataset.train.index[dataset.train["fold"].isin(folds)]
+    found: dict[str, Imported] = {}
     for family, spec in recipe.imports.items():
         source = Path(spec.experiment or spec.oof)
         origin = {"family": family, "source": source.name, "data": dataset.fingerprint}

@@ -8,7 +8,7 @@ from typing import Any
 from earmark.data.dataset import Dataset
 from earmark.data.out_folder import final_fold, fold_folder, training_folder
 from earmark.data.scan_audio import file_stamp
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, format_list
 from earmark.evaluation.competition import chosen_metric, submission_shape
 from earmark.evaluation.targets import RESULTS, target_of
 from earmark.pipeline import keys, paths
@@ -95,6 +95,10 @@ class _Planner:
         self.plan.imports.update(read_imports(self.recipe, self.dataset, self.out, self.folds))
         records = {name: own.record for name, own in self.plan.imports.items()}
         self.plan.notes.extend({line: 0 for own in records.values() for line in own["warnings"]})
+        if kept := [name for name, own in self.plan.imports.items() if not own.tables]:
+            self.plan.notes.append(
+                f"The experiment behind {format_list(kept)} is gone, so the earlier copy is used."
+            )
         return {
             name: Variant(own["family"], own["parameters"].get("sample_rate", 0), 0, {})
             for name, own in records.items()
