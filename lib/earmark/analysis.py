@@ -19,6 +19,7 @@ from earmark.system.terminal import console
 
 DEMOS = {
     "classes": ("sketch", "demo", []),
+    "numbers": ("sketch", "demo-numbers", []),
     "events": ("quick", "demo-events", ["steps=100", "folds=2"]),
 }
 
@@ -62,7 +63,9 @@ class Analysis:
     ) -> Blend:
         """Tables of probabilities that you blended yourself, in the form that `save` takes."""
         for table in (oof, test):
-            predictions.table(table.index, self.dataset.classes, table.to_numpy())  # checks it
+            predictions.table(
+                table.index, self.dataset.classes, table.to_numpy(), numeric=self.dataset.numeric
+            )
         return Blend({name: float(weight) for name, weight in weights.items()}, oof, test, pooling)
 
     def save(self, blends: Mapping[str, Blend]) -> tuple[pd.DataFrame, str]:
@@ -101,7 +104,7 @@ def open_analysis(
         member_names: The members to use. By default, all that are trained.
         only_folds: The folds to use. By default, those that the members share.
         notebook: The notebook's `globals()`.
-        kind: The kind of target that the notebook is written for, "classes" or "events".
+        kind: The kind of target that the notebook is written for, "classes", "numbers" or "events".
 
     Returns:
         An `Analysis`. Its `target` has `score(oof)`, `interval(oof)` and `gain(oof, over)`.

@@ -17,12 +17,14 @@ from earmark.data.clips import Clips
 from earmark.data.dataset import PRESENT, Dataset
 from earmark.data.event_windows import as_windows, span_for
 from earmark.data.folds import assign_folds
+from earmark.data.metadata import Metadata, checked_columns
 from earmark.data.out_folder import PROVENANCE, final_fold, pretraining_of, training_folder
 from earmark.data.pseudo import with_pseudo_labels
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, format_list
 from earmark.evaluation.competition import chosen_metric
 from earmark.evaluation.metrics import signed_score
 from earmark.experiment import Experiment, is_interactive
+from earmark.inference.text import column_key
 from earmark.parameters import safe_name
 from earmark.system.files import write_json, write_text
 from earmark.training import loop, stages
@@ -63,13 +65,42 @@ class Fold:
 
     @property
     def classes(self) -> list[str]:
-        """The class names, in the order of the columns of `targets`."""
+        """The names of the classes or numeric targets, in the order of the columns of `targets`."""
         return self.dataset.classes
 
     @property
     def multilabel(self) -> bool:
         """Whether a clip may have several labels."""
         return self.dataset.multilabel
+
+    @property
+    def numeric(self) -> bool:
+        """Whether the targets are numbers. They, and a model's outputs, are in their own units."""
+        return self.dataset.numeric
+
+    def metadata(self, columns: Sequence[str]) -> Metadata:
+        """Columns of the data's tables, for training and test clips alike.
+
+        Name them in a parameter `metadata: list[str] = []`. `earmark run` fills that from
+        `data.metadata`, and trains the member again when those columns change.
+
+        Returns:
+            An object whose `table(clips)` has the cells, and whose `features(clips)` has them as
+            (clips, width) numbers. `em.Model` and `em.linear_head` take it as `metadata`.
+
+        Example:
+            X = np.hstack([trunk.pooled(run.train), run.metadata(metadata).features(run.train)])
+        """
+        cells = checked_columns(self.dataset, columns)
+        if columns and not is_interactive():
+            declared = self.experiment.cells.values.get("metadata", [])
+            if undeclared := {*map(column_key, columns)} - {*map(column_key, declared)}:
+                raise EarmarkError(
+                    f"Name {format_list(sorted(undeclared))} in the notebook's parameters, as in "
+                    f"`metadata: list[str] = {list(columns)}`, so that a change in it is noticed."
+                )
+        cells.index = f"{self.dataset.root}/" + self.dataset.clips["path"]
+        return Metadata(cells[~cells.index.duplicated()], self.train)
 
     @cached_property
     def train(self) -> Clips:
@@ -143,9 +174,10 @@ class Fold:
             return train, None
         parts = max(round(1 / share), 2)
         chosen = assign_folds(train.hard_targets, train.verified, train.groups, parts) == 1
-        chosen &= (train.targets == train.hard_targets).all(axis=1)  # no pseudo-label is scored
-        emptied = train.targets[~chosen].sum(axis=0) == 0
-        chosen &= ~np.isin(train.groups, train.groups[train.targets[:, emptied].any(axis=1)])
+        targets = train.hard_targets if self.numeric else train.targets
+        chosen &= (targets == train.hard_targets).all(axis=1)  # no pseudo-label is scored
+        emptied = targets[~chosen].sum(axis=0) == 0
+        chosen &= ~np.isin(train.groups, train.groups[targets[:, emptied].any(axis=1)])
         if not chosen.any():
             return train, None
         return train[~chosen], train[chosen & (train.verified == train.verified[chosen].max())]
@@ -181,7 +213,7 @@ class Fold:
 
     def score(self, targets: np.ndarray, scores: np.ndarray) -> float:
         """The experiment's metric for two (clips, classes) arrays, signed so higher is better."""
-        hard = self.train[:0].relabelled(targets).hard_targets
+        hard = targets if self.numeric else self.train[:0].relabelled(targets).hard_targets
         return signed_score(hard, scores, chosen_metric(self.dataset), multilabel=self.multilabel)
 
     def fit(

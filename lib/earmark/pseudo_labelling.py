@@ -34,6 +34,8 @@ class Teachers:
     @cached_property
     def _ensemble(self) -> Ensemble:
         out, folds = self.experiment.out, self.experiment.dataset.folds
+        if self.experiment.dataset.numeric:
+            raise EarmarkError("Pseudo-labels are for classes. Leave out `teachers`.")
         cards = [Card.read(training_folder(out, name, self.fold, folds)) for name in self.members]
         networks = [
             replace(own, power=own.power / len(cards)) for card in cards for own in card.networks

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from importlib import metadata
 from itertools import batched
 from pathlib import Path
@@ -17,9 +18,11 @@ import numpy as np
 
 from earmark.data.clips import Clips
 from earmark.data.event_windows import span_for
+from earmark.data.metadata import Metadata
 from earmark.data.out_folder import set_aside, table_name
 from earmark.errors import EarmarkError
 from earmark.evaluation import frame_scores, predictions
+from earmark.evaluation.competition import numbers_of
 from earmark.experiment import is_interactive, last_trained_note
 from earmark.inference.cards import CARD, Card, Detector, Network
 from earmark.inference.decode import BLOCK_SAMPLES
@@ -76,7 +79,7 @@ def _set_earlier_work_aside(run: Fold) -> None:
             set_aside(out, path)
         print(
             f"The blend is out of date, so {', '.join(path.name for path in stale)} moved to "
-            f"{out / 'replaced'}. Run notebook 05 again, or 11 for events."
+            f"{out / 'replaced'}. Run notebook 05 again, or 11 for events and 16 for numbers."
         )
 
 
@@ -86,20 +89,24 @@ def save_models(run: Fold, folder: Path, models: list[Model], both_poolings: boo
         models = [model.framewise() for model in models]
     held_out, test = ([model.summarised(part) for model in models] for part in _to_score(run))
     weights = [model.blend_weight for model in models]
+    if run.numeric:
+        weights, both_poolings = [weight / sum(weights) for weight in weights], False
 
     def joined(results: list[Outputs], pooling: str | None = None) -> np.ndarray:
         own = [result[pooling or m.pooling] for m, result in zip(models, results, strict=True)]
-        return own[0] if weights == [1] else combine(own, weights, multilabel=run.multilabel)
+        if weights == [1]:
+            return own[0]
+        return combine(own, weights, multilabel=run.multilabel, numeric=run.numeric)
 
     networks = []
     cards = sorted(run.folder.parent.glob(f"fold*/{CARD}")) if run.is_final else []
     for number, (model, own) in enumerate(zip(models, held_out, strict=True), 1):
         path = folder / ("model.onnx" if len(models) == 1 else f"model-{number}.onnx")
         network = save_model(model, run.train, path, run.experiment.out / "trunks")
-        if "embedding" in own and run.events is None:
+        if "embedding" in own and run.events is None and not run.numeric:
             unseen = Card.read(cards[0].parent) if cards else own["embedding"]
             network = with_familiarity(network, model, run.train, unseen)
-        networks.append(network)
+        networks.append(replace(network, power=weights[number - 1]))
     _write_results(run, folder, networks, joined(held_out), joined(test))
     if both_poolings and run.events is None:
         for pooling in POOLINGS:
@@ -114,7 +121,7 @@ def save_function(run: Fold, folder: Path, predict: Function) -> None:
         batches = batched(
             (wave.normalised() for wave in clips.waves()), CLIPS_AT_ONCE, strict=False
         )
-        return np.vstack([predict(list(batch)) for batch in batches] or [clips.targets])
+        return np.concatenate([predict(list(batch)) for batch in batches] or [clips.targets])
 
     held_out, test = map(apply, _to_score(run))
     try:
@@ -143,9 +150,11 @@ def _write_results(
     run: Fold, folder: Path, networks: list[Network], held_out: np.ndarray, test: np.ndarray
 ) -> None:
     """Write the predictions and the card, if the saved networks agree with `held_out`."""
-    card, checked = Card(run.classes, run.multilabel, networks), _to_score(run)[0]
-    predictions.table(checked.names, run.classes, held_out)  # names a NaN or a wrong shape
-    require_agreement(card, checked, held_out)
+    card = Card(run.classes, run.multilabel, networks, numbers=numbers_of(run.dataset))
+    checked = _to_score(run)[0]
+    table = predictions.table(checked.names, run.classes, held_out, numeric=run.numeric)
+    unit = run.train.targets.std(axis=0) + 1e-12 if run.numeric else 1.0
+    require_agreement(card, checked, table.to_numpy(), unit, run.metadata(card.metadata))
     if run.events is not None:
         card = _as_detector(card, span_for(run.events))
         held_out = _score_recordings(card, run.held_out_recordings, folder, "oof")
@@ -157,13 +166,13 @@ def _write_results(
 def write_tables(
     run: Fold, folder: Path, held_out: np.ndarray, test: np.ndarray, pooling: str | None = None
 ) -> None:
-    """A test clip without audio gets the share of training clips in each class."""
-    names = run.dataset.test.index
+    """A test clip without audio gets the training clips' mean targets."""
+    names, table = run.dataset.test.index, partial(predictions.table, numeric=run.numeric)
     priors = np.tile(run.train.targets.mean(axis=0), (len(names), 1))
-    rows = predictions.table(names, run.classes, priors)
-    rows.loc[run.test.names] = predictions.table(run.test.names, run.classes, test)
+    rows = table(names, run.classes, priors)
+    rows.loc[run.test.names] = table(run.test.names, run.classes, test)
     if not run.is_final:
-        oof = predictions.table(run.held_out_recordings.names, run.classes, held_out)
+        oof = table(run.held_out_recordings.names, run.classes, held_out)
         predictions.write(folder / table_name("oof", pooling), oof)
     predictions.write(folder / table_name("test", pooling), rows)
 
@@ -191,33 +200,48 @@ def save_model(model: Model, like: Clips, path: Path, trunks: Path | None) -> Ne
         shared = [stages.save_graph(graph, trunks / f"{stages.content_name(graph)}.onnx")]
     own = range(len(shared), len(model.stages))
     graphs = [stages.converted(model.stages[number], examples[number]) for number in own]
-    activation = ("Sigmoid" if like.multilabel else "Softmax") if model.logits else "Identity"
+    has_logits, width = model.logits and not like.numeric, 0
+    activation = ("Sigmoid" if like.multilabel else "Softmax") if has_logits else "Identity"
     outputs = {"scores": (-1, 0, activation)}
     if examples[-1][0].ndim == 3:
         outputs = {"frames": (-1, 0, "Identity")}
-    elif model.logits:
+    elif has_logits:
         outputs["logits"] = (-1, 0, "Identity")
     if len(graphs) > 1 and model.has_embedding(last_input := examples[-2][0]):
         outputs["embedding"] = (-2, 0, "Identity" if last_input.ndim == 2 else "ReduceMean")
-    stages.save_graph(stages.chained(graphs, source, examples[len(shared)], outputs), path)
+    inputs = examples[len(shared)]
+    if model.metadata:
+        width = model.metadata.width
+        inputs = [x[:, :-width] for x in inputs] if len(graphs) == 1 else inputs
+    stages.save_graph(stages.chained(graphs, source, inputs, outputs, width), path)
     return Network(
         files=(*shared, path),
         sample_rate=model.sample_rate or like.rate,
         level=like.level,
         windows=model.windows,
         pooling=model.pooling,
-        pool_logits=model.pool_logits,
+        pool_logits=model.pool_logits and has_logits,
+        metadata=model.metadata.columns if model.metadata else [],
         power=model.blend_weight,
     )
 
 
-def require_agreement(card: Card, clips: Clips, expected: np.ndarray) -> None:
+def require_agreement(
+    card: Card,
+    clips: Clips,
+    expected: np.ndarray,
+    unit: np.ndarray | float = 1.0,
+    columns: Metadata | None = None,
+) -> None:
     """Run what was saved on a few clips, as `predict` will, and compare it with `expected`."""
     rows = np.unique(np.linspace(0, len(clips) - 1, CLIPS_CHECKED).astype(int))
     ensemble = Ensemble(card, threads=hardware.threads(), trust_code=True)
-    given = [Clip({r: clips.at_rate(r).wave(row) for r in ensemble.rates}, 0) for row in rows]
+    cells = columns.rows(clips) if columns else [{}] * len(clips)
+    given = [
+        Clip({r: clips.at_rate(r).wave(row) for r in ensemble.rates}, 0, cells[row]) for row in rows
+    ]
     try:
-        gap = np.abs(ensemble.scores(given, closed_set=True) - expected[rows]).max()
+        gap = np.abs((ensemble.scores(given, closed_set=True) - expected[rows]) / unit).max()
     except Exception as error:  # ONNX Runtime's errors share no base class
         raise EarmarkError(f"The saved model doesn't run: {str(error)[:400]}") from error
     if not gap <= TOLERANCE:

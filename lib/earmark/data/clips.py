@@ -9,6 +9,7 @@ import numpy as np
 
 from earmark.data import cache
 from earmark.data.decoded import DECODER, cached_wave
+from earmark.data.folds import quantile_strata
 from earmark.inference.waves import Wave, centred
 
 
@@ -18,7 +19,8 @@ class Clips:
 
     Attributes:
         names: (clips,) each clip's name in the clip table.
-        targets: (clips, classes) from 0 to 1. Test clips have zeros.
+        targets: (clips, classes) from 0 to 1, or if `numeric`, numbers in their own units.
+            Test clips have zeros.
         verified: (clips,) whether the label can be trusted.
         groups: (clips,) equal numbers for clips that must stay in one fold.
         seconds: (clips,) each clip's length.
@@ -43,6 +45,7 @@ class Clips:
     rate: int
     level: str
     multilabel: bool
+    numeric: bool = False
 
     def __len__(self) -> int:
         return len(self.names)
@@ -63,7 +66,12 @@ class Clips:
 
     @property
     def hard_targets(self) -> np.ndarray:
-        """The targets as zeros and ones, where vetting or a teacher has made them soft."""
+        """The targets as zeros and ones, where vetting or a teacher has made them soft.
+
+        For numeric targets, the columns stand for ranges of their values.
+        """
+        if self.numeric:
+            return quantile_strata(self.targets)
         if self.multilabel:
             return (self.targets >= 0.5).astype(np.float32)
         return np.eye(self.targets.shape[1], dtype=np.float32)[self.targets.argmax(axis=1)]
@@ -88,20 +96,22 @@ class Clips:
 
         `size` is the number of rows, or None for as many as there are classes. With `balanced`,
         every class is drawn equally often, and clips with no label count as one more class.
+        Numeric targets are never balanced, since that would shift the predictions.
 
         Example:
             draw = run.train.sampler(size=32, balanced=True)
             targets = run.train.targets[draw(np.random.default_rng(0))]
         """
-        least = 0.5 if self.multilabel else self.targets.max(axis=1, keepdims=True)
-        belongs = (self.targets >= least) & (self.targets > 0)
+        targets = self.hard_targets if self.numeric else self.targets
+        least = 0.5 if self.multilabel else targets.max(axis=1, keepdims=True)
+        belongs = (targets >= least) & (targets > 0)
         by_class = [np.flatnonzero(column) for column in belongs.T if column.any()]
         count = size or len(by_class)
         if not belongs.any(axis=1).all():
             by_class.append(np.flatnonzero(~belongs.any(axis=1)))
 
         def draw(random: np.random.Generator) -> np.ndarray:
-            if not balanced:
+            if self.numeric or not balanced:
                 return random.choice(len(self), count, replace=count > len(self))
             classes = np.resize(random.permutation(len(by_class)), count)
             return np.array([by_class[c][random.integers(len(by_class[c]))] for c in classes])

@@ -14,6 +14,7 @@ import pandas as pd
 from earmark.data import labels
 from earmark.data import summary as describe
 from earmark.data.clips import Clips
+from earmark.data.folds import quantile_bins
 from earmark.data.out_folder import keep_edits
 from earmark.errors import EarmarkError
 from earmark.inference.listing import EXPERIMENT_MARKER
@@ -34,7 +35,7 @@ PLAIN_CLIP = {"annotated": "", "secondary": "", "start": np.nan, "end": np.nan, 
 LATER_COLUMNS = {"group": ""} | PLAIN_CLIP  # an earlier clip table may end before any of these
 EVENT_COLUMNS = {"fname": str, "start": float, "end": float, "label": str, "present": int}
 PRESENT, ABSENT, UNKNOWN = 1, 0, -1  # an event's `present`
-ANNOTATIONS = "annotations.csv"
+ANNOTATIONS, METADATA = "annotations.csv", "metadata.csv"
 
 
 def _as_csv(table: pd.DataFrame) -> bytes:
@@ -66,11 +67,13 @@ class Dataset:
             `start` and `end` is that part of the file at `path`. With `scored` as 0, it is for
             training only.
         classes: The class names, in the order of the targets' columns.
+        numeric: Whether the targets are numbers. Then `classes` names them, and a `label` has a
+            clip's numbers with spaces between. `target_reason` says why, where there was a doubt.
         events: None for clip data. Otherwise each clip is a recording, and this table has their
             `fname`, `start`, `end` (in seconds), `label` and `present`: 1 for an event, 0 for a
             rejected detection, and -1 for a span in which the label is unknown.
         left_out: The problem of each training file that is not in `clips`.
-        extras: The tables' unused columns, by `path`. It is not saved.
+        extras: The tables' unused columns, by `path`, as in `metadata.csv`.
         group_rules: How groups are read from paths, as in `groups.py`.
         submission_cells: The start of the sample submission's second column.
         submission_rows: Its row ids, where each is a window of `submission_window` seconds.
@@ -88,6 +91,8 @@ class Dataset:
     notes: list[str]
     level: str = "peak"  # how clips are scaled; format 1 had only this way
     metric: str = ""  # the recipe's choice; empty for the one that suits the data
+    numeric: bool = False
+    target_reason: str = ""
     grouped_by: str = ""
     group_rules: list[list[Any]] = field(default_factory=list)
     extras: pd.DataFrame = field(default_factory=pd.DataFrame, repr=False)
@@ -145,6 +150,8 @@ class Dataset:
         A clip with several labels, or with events, is always scored, on the classes that can be.
         """
         is_scored = self.train["scored"] == 1
+        if self.numeric:
+            return self.train.index[is_scored]
         return self.train.index[is_scored & (self._scorable.any(axis=1) | self.multilabel)]
 
     @cached_property
@@ -171,8 +178,23 @@ class Dataset:
         return self.clips["path"].map(self.extras[header]).fillna("")
 
     def targets(self, cells: pd.Series) -> np.ndarray:
-        """(clips, classes) of 0 and 1, from cells of the `label` column."""
+        """(clips, classes) of 0 and 1, or the numbers, from cells of the `label` column."""
+        if self.numeric:
+            rows = [cell.split() or [0] * len(self.classes) for cell in cells]
+            return np.array(rows, float).reshape(len(rows), len(self.classes))
         return labels.to_targets(cells.tolist(), self.classes, multilabel=self.multilabel)
+
+    def in_ranges(self) -> Dataset:
+        """Numeric data with ranges of its first target as classes. Other data is returned as is."""
+        if not self.numeric:
+            return self
+        is_train = self.clips["split"] == "train"
+        values = pd.Series(self.targets(self.train["label"])[:, 0], self.clips.index[is_train])
+        bins = values.groupby(quantile_bins(values.to_numpy()))
+        names = bins.transform(lambda own: f"{self.classes[0]} {own.min():g} to {own.max():g}")
+        clips = self.clips.assign(label=names.reindex(self.clips.index, fill_value=""))
+        classes = names[values.sort_values().index].unique().tolist()
+        return replace(self, clips=clips, classes=classes, numeric=False)
 
     def split(self, rows: pd.DataFrame, rate: int) -> Clips:
         """These rows of the clip table, with their audio at `rate`. Test labels are withheld."""
@@ -181,7 +203,7 @@ class Dataset:
             paths=np.array([f"{self.root}/{path}" for path in rows["path"].tolist()], object),
             audio_ids=rows["audio_id"].to_numpy(object),
             groups=rows["source"].to_numpy(),
-            targets=self.targets(rows["label"].where(rows["split"] == "train", "")),
+            targets=self.targets(rows["label"].where(rows["split"] == "train", "")).astype("f"),
             verified=rows["verified"].to_numpy(bool),
             seconds=rows["seconds"].to_numpy(float),
             recorded_rates=rows["rate"].to_numpy(int),
@@ -189,6 +211,7 @@ class Dataset:
             rate=rate,
             level=self.level,
             multilabel=self.multilabel,
+            numeric=self.numeric,
             starts=rows["start"].to_numpy(float),
             ends=rows["end"].to_numpy(float),
         )
@@ -202,11 +225,14 @@ class Dataset:
         """Write the tables into `out`. Gives a sentence on each edited one that was moved aside."""
         names = [name for name in self.__dataclass_fields__ if name not in ("clips", "extras")]
         facts = {name: getattr(self, name) for name in names} | {"events": self.events is not None}
+        facts["extras"] = len(self.extras.columns) > 0
         facts["root"] = os.path.relpath(self.root.resolve(), out.resolve())
         derived = {"fingerprint": self.fingerprint, "folds": self.folds}  # for `predict`
         write_json(out / EXPERIMENT_MARKER, {"format": FORMAT} | facts | derived)
         kept = []
-        for name, table in {"clips.csv": self.clips, ANNOTATIONS: self.events}.items():
+        extras = self.extras.reset_index(names="") if facts["extras"] else None
+        tables = {"clips.csv": self.clips, ANNOTATIONS: self.events, METADATA: extras}
+        for name, table in tables.items():
             path = out / name
             if table is not None and not (path.is_file() and path.read_bytes() == _as_csv(table)):
                 kept += keep_edits(out, [path])
@@ -226,6 +252,8 @@ class Dataset:
         facts["root"] = (out / facts["root"]).resolve()
         if "submission_cells" not in facts:
             facts["submission_cells"] = _earlier_cells(out, facts["root"])
+        if facts.pop("extras", False):
+            facts["extras"] = pd.read_csv(out / METADATA, dtype=str, index_col=0, na_filter=False)
         has_events = facts.pop("events", False)
         events = _read_csv(out / ANNOTATIONS, EVENT_COLUMNS) if has_events else None
         return cls(clips=_read_csv(out / "clips.csv", COLUMNS), events=events, **facts)

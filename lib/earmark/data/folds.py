@@ -5,6 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+CLIPS_IN_RANGE = 25
+
 
 def group_numbers(values: Iterable[object]) -> np.ndarray:
     """A number per clip, by first appearance. Each clip whose value is empty has its own."""
@@ -21,6 +23,18 @@ def linked(*keys: Iterable[object]) -> np.ndarray:
         for own in numbers:
             first = first[pd.Series(first).groupby(own).transform("min").to_numpy()]
     return pd.factorize(first)[0]
+
+
+def quantile_bins(values: np.ndarray) -> np.ndarray:
+    """Which of 3 to 10 ranges, with about equally many values in each, every value is in."""
+    count = int(np.clip(len(values) // CLIPS_IN_RANGE, 3, 10))
+    edges = np.quantile(values, np.arange(1, count) / count, method="lower")
+    return np.searchsorted(edges[edges < values.max()], values)
+
+
+def quantile_strata(targets: np.ndarray) -> np.ndarray:
+    """(clips, ranges) of 0 and 1 for numeric targets, to stratify by as if they were classes."""
+    return np.hstack([pd.get_dummies(quantile_bins(own), dtype=float) for own in targets.T])
 
 
 def assign_folds(

@@ -4,6 +4,8 @@ from typing import Literal
 
 from pydantic import BaseModel, ConfigDict, Field, field_validator
 
+from earmark.inference.text import join, split
+
 GROUP_COLUMNS = (
     *("freesound_id", "src_file", "fsID", "group", "group_id", "source_id", "source_file"),
     *("recording_id", "video_id", "session_id", "speaker_id", "speaker"),
@@ -36,17 +38,29 @@ class Columns(Settings):
     header: str | None = None
     times_from: Literal["file", "folder"] | None = None
 
+    @field_validator("label", mode="before")
+    @classmethod
+    def _several_targets(cls, value: object) -> object:
+        return join(value) if isinstance(value, list) else value
+
 
 class DataOptions(Settings):
     columns: Columns = Field(default_factory=Columns)
     pattern: str | None = None
     multilabel: bool | None = None
+    target: Literal["number", "classes"] | None = None
+    metadata: list[str] = Field(default_factory=list)
     level: Literal["robust", "recorded"] = "robust"
     noisy: bool = False
     corrections: str | None = None
     exclusions: str | None = None
     reviews: list[str] = Field(default_factory=list)
     reviewed_audio: list[str] = Field(default_factory=list)
+
+    @field_validator("metadata", mode="before")
+    @classmethod
+    def _names(cls, value: object) -> object:
+        return split(value) if isinstance(value, str) else value or []
 
     @field_validator("reviews", "reviewed_audio", mode="before")
     @classmethod

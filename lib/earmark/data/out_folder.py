@@ -26,7 +26,7 @@ PROVENANCE = "provenance.json"
 RESERVED_NAMES = (
     *("notebooks", "members", "report", "sources", "steps", "trunks", "replaced", "ensemble"),
     *("events", "pseudo-labels", "by-hand", "submissions", "submission.csv", "metrics.json"),
-    *("clips.csv", "annotations.csv", "suspects.csv", RECIPE, EXPERIMENT_MARKER),
+    *("clips.csv", "annotations.csv", "metadata.csv", "suspects.csv", RECIPE, EXPERIMENT_MARKER),
 )
 
 

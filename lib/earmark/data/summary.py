@@ -25,7 +25,19 @@ def summary(dataset: Dataset) -> dict[str, str]:
         labelled = (test["label"] != "").sum()
         facts["test clips"] = f"{len(test):,}, {labelled:,} with labels" if len(test) else "none"
         names = format_list(dataset.classes, 12)
-        facts["classes"] = f"{len(counts)}, with {sizes} clips each, {kind}: {names}"
+        if dataset.numeric:
+            values = zip(dataset.classes, dataset.targets(train["label"]).T, strict=True)
+            ranges = (
+                f"{k} from {v.min():g} to {v.max():g} (mean {v.mean():.4g})" for k, v in values
+            )
+            facts["numbers"] = format_list(ranges, 12)
+        else:
+            facts["classes"] = f"{len(counts)}, with {sizes} clips each, {kind}: {names}"
+        if dataset.target_reason:
+            taken, other = ("numbers", "classes") if dataset.numeric else ("classes", "number")
+            facts["targets"] = (
+                f"{taken}, since {dataset.target_reason} (or use --set data.target={other})"
+            )
     else:
         kinds = train["annotated"].map(ANNOTATED).value_counts()
         facts["recordings"] = f"{size}: {', '.join(f'{n:,} {kind}' for kind, n in kinds.items())}"
@@ -46,7 +58,8 @@ def summary(dataset: Dataset) -> dict[str, str]:
         )
     if dataset.unlabelled:
         facts["unlabelled audio"] = f"{len(dataset.unlabelled):,} files"
-    how = "as given with the data" if dataset.folds_given else "stratified by label"
+    how = "stratified by quantile" if dataset.numeric else "stratified by label"
+    how = "as given with the data" if dataset.folds_given else how
     count = train["source"].nunique()
     groups = f"in {count:,} groups" if count < len(train) else "with no groups"
     if dataset.grouped_by:
@@ -59,6 +72,7 @@ def examples(dataset: Dataset, per_class: int = 1) -> pd.DataFrame:
 
     They are of about median length, and if possible undamaged, verified and with one label.
     """
+    dataset = dataset.in_ranges()
     train = dataset.train
     targets = dataset.targets(train["label"])
     merit = 4 * (train["problem"] == "") + 2 * train["verified"] + (targets.sum(axis=1) == 1)
@@ -110,6 +124,20 @@ def remarks(dataset: Dataset) -> list[str]:
 
 def cautions(dataset: Dataset) -> list[str]:
     """Sentences on the classes, groups and labels that bear on how far to trust the scores."""
+    train, lines = dataset.train, [*dataset.notes]
+    if not dataset.numeric:
+        lines += _class_cautions(dataset)
+    if straddling := int((train.groupby("source")["fold"].nunique() > 1).sum()):
+        lines.append(
+            f"Groups that straddle the given folds: {straddling:,}. The folds are kept, and no "
+            "model trains on a group that it is scored on."
+        )
+    if not train["verified"].any():
+        lines.append("No clip is verified, so scores are against labels that may be wrong.")
+    return lines
+
+
+def _class_cautions(dataset: Dataset) -> list[str]:
     train = dataset.train
     counts = pd.Series(dataset.targets(train["label"]).sum(axis=0), dataset.classes)
     absent = list(counts.index[counts == 0])
@@ -124,12 +152,4 @@ def cautions(dataset: Dataset) -> list[str]:
     if not dataset.multilabel:
         new = set(dataset.test["label"]) - {"", *dataset.classes}
         cases["Test labels that no training clip has count as misses"] = sorted(new)
-    lines = dataset.notes + [f"{text}: {format_list(own)}" for text, own in cases.items() if own]
-    if straddling := int((train.groupby("source")["fold"].nunique() > 1).sum()):
-        lines.append(
-            f"Groups that straddle the given folds: {straddling:,}. The folds are kept, and no "
-            "model trains on a group that it is scored on."
-        )
-    if not train["verified"].any():
-        lines.append("No clip is verified, so scores are against labels that may be wrong.")
-    return lines
+    return [f"{text}: {format_list(own)}" for text, own in cases.items() if own]

@@ -7,6 +7,7 @@ from earmark.evaluation import metrics
 from earmark.inference.logits import log_loss, probabilities
 
 PULL = 5.0  # toward equal shares, in units of summed log loss: it matters only on small sets
+NUMBERS_PULL = 20.0  # with a hundred clips, the shares stay close to equal
 HIGHEST_WEIGHT = 10
 
 
@@ -14,7 +15,8 @@ def fit_blend_weights(
     logits: np.ndarray,
     targets: np.ndarray,
     *,
-    multilabel: bool,
+    multilabel: bool = False,
+    numeric: bool = False,
     metric: str = "",
     least_share: float = 0.0,
 ) -> np.ndarray:
@@ -28,6 +30,8 @@ def fit_blend_weights(
             probabilities serve too, or log odds if `multilabel`.
         targets: (clips, classes), from 0 to 1.
         multilabel: Whether each class has its own sigmoid. Otherwise they share a softmax.
+        numeric: Whether `logits` and `targets` are numbers. The weights then sum to 1 and minimise
+            the squared error, and `metric` and `least_share` are not used.
         metric: A metric of `em.score`. The weights then move where it gains more than chance.
         least_share: If above 0, the weakest member is dropped and the others are fitted again,
             until each has this share of the total weight and the blend beats each member alone.
@@ -46,6 +50,8 @@ def fit_blend_weights(
         )
     if len(logits) == 1:
         return np.ones(1)
+    if numeric:
+        return _fit_shares(logits - targets)
     scales = np.array([_fit(own[None], targets, multilabel, 1.0, 0.05)[0] for own in logits])
     weights = scales * _fit(logits * scales[:, None, None], targets, multilabel, PULL, 0.001)
     if metric:
@@ -79,6 +85,24 @@ def _fit(
         return value + pull * np.square(weights - equal).sum(), slope
 
     return minimize(loss, equal, jac=True, bounds=[(lowest, HIGHEST_WEIGHT)] * len(logits)).x
+
+
+def _fit_shares(errors: np.ndarray) -> np.ndarray:
+    """The shares with the least Gaussian log loss, from (members, clips, targets) errors."""
+    from scipy.optimize import minimize
+
+    members, clips, _ = errors.shape
+    products = np.einsum("mct,nct->tmn", errors, errors)
+    products /= products.mean(axis=(1, 2), keepdims=True) + 1e-300
+
+    def loss(shares: np.ndarray) -> float:
+        squares = products @ shares @ shares + 1e-9
+        return np.log(squares).mean() / 2 + NUMBERS_PULL / clips * np.square(shares).sum()
+
+    whole = {"type": "eq", "fun": lambda shares: shares.sum() - 1}
+    start = np.full(members, 1 / members)
+    shares = minimize(loss, start, bounds=[(0, 1)] * members, constraints=whole, tol=1e-10).x
+    return shares.round(9) / shares.round(9).sum()
 
 
 def _toward_metric(

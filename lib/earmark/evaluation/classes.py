@@ -52,11 +52,6 @@ class Classes(Target):
         """What the metric measures, in words."""
         return metrics.meaning(self.metric)
 
-    @property
-    def scored_on(self) -> str:
-        is_subset = self.rows["verified"].any() and not self.dataset.train["verified"].all()
-        return f"{len(self.rows):,} {'verified clips' if is_subset else 'clips'}"
-
     def probabilities(self, table: pd.DataFrame) -> np.ndarray:
         """The table as (clips, classes), in the order of `targets`."""
         return table.loc[self.rows.index, self.dataset.classes].to_numpy()
@@ -91,11 +86,7 @@ class Classes(Target):
         return scores
 
     def test_scores(self, table: pd.DataFrame) -> dict[str, float]:
-        rows = self.dataset.test[self.dataset.test["label"] != ""]
-        parts = {"test": rows} | {
-            k.lower(): rows[rows["usage"] == k] for k in ("Public", "Private")
-        }
-        return {key: self._score_rows(part, table) for key, part in parts.items() if len(part)}
+        return {key: self._score_rows(part, table) for key, part in self.answered_tests().items()}
 
     def _score_rows(self, rows: pd.DataFrame, table: pd.DataFrame) -> float:
         own, multilabel = table.loc[rows.index], self.dataset.multilabel

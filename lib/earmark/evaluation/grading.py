@@ -14,7 +14,8 @@ from earmark.evaluation.competition import default_metric, ranking_metric
 from earmark.evaluation.event_grading import window_answers
 from earmark.inference.names import NameIndex
 from earmark.inference.submission_format import Shape, positive_class, shape_of, window_seconds
-from earmark.inference.text import column_key, normalise_label, unescape_formula
+from earmark.inference.text import column_key, normalise_label, to_number, unescape_formula
+from earmark.readers import numeric_targets
 from earmark.readers.columns import USUAL_NAMES
 from earmark.readers.event_tables import holds_events
 from earmark.readers.tables import Table, class_columns, header_with, read_table, with_label_column
@@ -35,6 +36,8 @@ def grade(submitted: Path, truth: Path, metric: str = "") -> Grade:
     """Score by `metric`, or by those that suit the submission's shape. Ignored rows don't count."""
     table, at = _read(submitted)
     names, has_spans = table.cells(at), holds_events(truth)
+    if not has_spans and (graded := _grade_numbers(table, at, truth, metrics.metric_name(metric))):
+        return graded
     windows = bool(window_seconds(names)) and (has_spans or column_key(table.header[at]) == "rowid")
     rows, notes = window_answers(names, truth) if windows and has_spans else (_answers(truth), [])
     label = table.column("label", "labels")
@@ -89,6 +92,53 @@ def grade(submitted: Path, truth: Path, metric: str = "") -> Grade:
     return Grade(pd.DataFrame.from_dict(results, "index"), notes)
 
 
+def _grade_numbers(table: Table, at: int, path: Path, metric: str) -> Grade | None:
+    """The scores of a regression. None if the metric, or else the two tables, say classes."""
+    truth, named_at = _read(path)
+    columns = table.others([at])
+    wanted = [truth.column(table.header[own]) for own in columns]
+    if wanted == [None]:
+        others = truth.others([named_at])
+        wanted = [others[0] if len(others) == 1 else truth.column(*USUAL_NAMES["label"])]
+    if not (found := [own for own in wanted if own is not None]) or len(found) < len(wanted):
+        if metric in metrics.OF_NUMBERS:
+            raise EarmarkError(f"{path} must have every column of {table.path.name}. {ORDER}")
+        return None
+    rows = _usages(truth, named_at).assign(row=range(len(truth.rows))).set_index("fname")
+    answers = pd.DataFrame({own: truth.cells(own) for own in found}, rows.index)
+    rows = rows[(answers != "").any(axis=1)].query("split != 'train' and usage != 'Ignored'")
+    answers = answers.iloc[rows["row"]]
+    cells = pd.DataFrame([row for _, row in table.rows], table.cells(at))[columns]
+    is_numeric = numeric_targets.is_regression(
+        answers.stack(), cells.stack(), truth.header[found[0]]
+    )
+    if not (metric in metrics.OF_NUMBERS if metric else is_numeric):
+        return None
+    if rows.empty or rows.index.has_duplicates:
+        raise EarmarkError(f"{path} must give each scored clip exactly one row with a number.")
+    true, given = _numbers(answers, path), _numbers(_rows_for(cells, rows.index), table.path)
+    usages = {"All": rows.index} | {
+        k: rows.index[rows["usage"] == k] for k in ("Public", "Private")
+    }
+    results = {
+        usage: {"clips": len(own)}
+        | {
+            name: metrics.score(true.loc[own].to_numpy(), given.loc[own].to_numpy(), name)
+            for name in ([metric] if metric else metrics.OF_NUMBERS)
+        }
+        for usage, own in usages.items()
+        if len(own)
+    }
+    return Grade(pd.DataFrame.from_dict(results, "index"), [])
+
+
+def _usages(table: Table, at: int) -> pd.DataFrame:
+    """The `fname`, `usage` and `split` of each row of the truth."""
+    places = {"fname": at, "usage": table.column("usage"), "split": table.column("split")}
+    rows = pd.DataFrame({k: "" if n is None else table.cells(n) for k, n in places.items()})
+    return rows.assign(usage=rows["usage"].map(str.capitalize))
+
+
 def _rows_for(submitted: pd.DataFrame, names: pd.Index) -> pd.DataFrame:
     """The submission's row for each of the truth's names. It may have more rows."""
     theirs = submitted.index.map(NameIndex(names, strict=True).find_all(submitted.index))
@@ -129,12 +179,8 @@ def _answers(path: Path) -> pd.DataFrame:
         table, label = with_label_column(table, classes), len(table.header)
     if label is None:
         raise EarmarkError(f"{path} needs a column named label. {ORDER}")
-    places = {"label": label, "usage": table.column("usage"), "split": table.column("split")}
-    rows = pd.DataFrame({k: "" if n is None else table.cells(n) for k, n in places.items()})
     plural = column_key(table.header[label]) in ("labels", "tags")  # then a blank cell means none
-    rows = rows.assign(
-        fname=table.cells(at), usage=rows["usage"].map(str.capitalize), plural=plural
-    )
+    rows = _usages(table, at).assign(label=table.cells(label), plural=plural)
     rows = rows.query("(label != '' or plural) and split != 'train' and usage != 'Ignored'")
     rows = rows.drop_duplicates().set_index("fname")
     if (rows["label"] == "").all() or rows.index.has_duplicates:
@@ -172,10 +218,10 @@ def _from_labels(cells: pd.Series, shape: Shape, known: set[str], most: int) -> 
 
 
 def _numbers(cells: pd.DataFrame, path: Path) -> pd.DataFrame:
-    try:
-        scores = cells.astype(float)
-    except ValueError as error:
-        raise EarmarkError(f"{path} has a score that is not a number: {error}") from error
-    if not np.isfinite(scores.to_numpy()).all():
-        raise EarmarkError(f"{path} has a score that is not a finite number.")
+    scores = cells.map(to_number).astype(float)
+    for row, column in np.argwhere(scores.isna())[:1]:
+        raise EarmarkError(
+            f"{path} has a score that is not a number: {cells.iat[row, column]!r}, "
+            f"for {cells.index[row]}."
+        )
     return scores

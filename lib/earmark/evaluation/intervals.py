@@ -38,17 +38,19 @@ def resampled(terms: Terms, groups: np.ndarray) -> np.ndarray:
     """The metric, then its value on each resample. The same groups are always drawn alike."""
     if not len(groups):
         return np.full(1 + RESAMPLES, np.nan)
-    group = np.unique(groups, return_inverse=True)[1]
-    block = np.random.default_rng(0).permutation(group.max() + 1)[group] % MOST_BLOCKS
-    counts = _draws(int(block.max()) + 1)
-    earned, possible = (
-        counts @ np.stack([np.bincount(block, column) for column in part.T], axis=1)
-        if part.size
-        else np.zeros((len(counts), 0))
-        for part in terms
-    )
+    earned, possible = (resampled_sums(part, groups) for part in terms)
     missed = possible == 0  # a rare class that a draw misses keeps its place in the average
     return mean_ratio(np.where(missed, earned[0], earned), np.where(missed, possible[0], possible))
+
+
+def resampled_sums(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """The sum of each column of (clips, columns), and then a row of sums for each resample."""
+    if not values.size:
+        return np.zeros((1 + RESAMPLES, 0))
+    group = np.unique(groups, return_inverse=True)[1]
+    block = np.random.default_rng(0).permutation(group.max() + 1)[group] % MOST_BLOCKS
+    sums = np.stack([np.bincount(block, column) for column in values.T], axis=1)
+    return _draws(len(sums)) @ sums
 
 
 @lru_cache(maxsize=2)

@@ -3,13 +3,14 @@
 Every metric is written as terms: for each clip, what it earned and the most that it could, in one
 column or in one for each class. The metric is the mean over columns of the ratio of their sums, so
 a bootstrap only adds terms up again. scikit-learn gives no such terms and is slow to import; the
-tests hold each value to it.
+tests hold each value to it. Metrics of numbers come from sums of `moments` in the same way.
 """
 
 import re
 from functools import partial
 
 import numpy as np
+import pandas as pd
 
 from earmark.errors import EarmarkError, suggest
 
@@ -118,11 +119,14 @@ METRICS = {
     "macro_f1": _f1,
     "log_loss": _log_loss,
 }
-LOSSES = {"log_loss"}  # lower is better, and there is no upper limit
+OF_NUMBERS = ("rmse", "mae", "pearson", "spearman", "ccc", "qwk")
+LOSSES = {"log_loss", "rmse", "mae"}  # lower is better, and there is no upper limit
 NEED_PROBABILITIES = {"lwlrap", "roc_auc", "average_precision", "log_loss"}
 IGNORE_PRIORS = {"roc_auc", "average_precision", "balanced_accuracy"}  # all constants score alike
 SPELLINGS = {name.replace("macro_", "").replace("_", ""): name for name in METRICS}
 SPELLINGS |= {"auc": "roc_auc", "auroc": "roc_auc", "ap": "average_precision"}
+SPELLINGS |= {name: name for name in OF_NUMBERS} | {"mcrmse": "rmse", "concordance": "ccc"}
+SPELLINGS |= {"kappa": "qwk", "quadraticweightedkappa": "qwk", "quadratickappa": "qwk"}
 
 
 def places(name: str) -> int:
@@ -137,7 +141,8 @@ def metric_name(text: str) -> str:
     if not text or places(plain):
         return plain
     if plain not in SPELLINGS:
-        raise EarmarkError(f"Unknown metric {text!r}. {suggest(text.lower(), ['map@3', *METRICS])}")
+        hint = suggest(text.lower(), ["map@3", *METRICS, *OF_NUMBERS])
+        raise EarmarkError(f"Unknown metric {text!r}. {hint}")
     return SPELLINGS[plain]
 
 
@@ -158,16 +163,45 @@ def mean_ratio(earned: np.ndarray, possible: np.ndarray) -> np.ndarray:
         return ratios.sum(axis=-1) / (possible > 0).sum(axis=-1)
 
 
+def moments(truth: np.ndarray, predicted: np.ndarray, name: str) -> np.ndarray:
+    """(7, clips, targets): the terms whose sums give a metric of numbers.
+
+    Spearman's correlation is Pearson's of the ranks. Quadratic weighted kappa is the concordance
+    correlation of the nearest whole numbers.
+    """
+    y, p = np.asarray(truth, float), np.asarray(predicted, float)
+    if name == "spearman":
+        y, p = (pd.DataFrame(own).rank().to_numpy() for own in (y, p))
+    elif name == "qwk":
+        y, p = np.rint(y), np.rint(p)
+    y, p = y - y.mean(axis=0), p - y.mean(axis=0)
+    return np.array([np.ones(y.shape), y, p, y * y, p * p, y * p, np.abs(y - p)])
+
+
+def from_moments(sums: np.ndarray, name: str) -> np.ndarray:
+    """The metric from summed `moments`, averaged over targets. A constant's correlation is 0."""
+    y, p, yy, pp, yp, absolute = sums[1:] / sums[0]
+    if name in LOSSES:
+        return (absolute if name == "mae" else np.sqrt((yy - 2 * yp + pp).clip(0))).mean(axis=-1)
+    covariance, varies = yp - y * p, (yy - y * y > 1e-12 * yy) & (pp - p * p > 1e-12 * pp)
+    if name in ("ccc", "qwk"):
+        scale = (yy + pp) / 2 - y * p
+    else:
+        scale = np.sqrt(np.abs((yy - y * y) * (pp - p * p)))
+    return np.divide(covariance, scale, out=np.zeros(scale.shape), where=varies).mean(axis=-1)
+
+
 def score(
     targets: np.ndarray, scores: np.ndarray, metric: str, *, multilabel: bool = False
 ) -> float:
-    """Score predicted probabilities against labels.
+    """Score predicted probabilities against labels, or predicted numbers against true ones.
 
     Args:
-        targets: (clips, classes) of 0 and 1.
-        scores: (clips, classes) of probabilities.
+        targets: (clips, classes) of 0 and 1, or (clips, targets) of numbers.
+        scores: The probabilities or predicted numbers, in the same shape.
         metric: "map@3" (or any k), "lwlrap", "roc_auc", "average_precision", "accuracy",
-            "balanced_accuracy", "f1" or "log_loss".
+            "balanced_accuracy", "f1" or "log_loss". For numbers: "rmse", "mae", "pearson",
+            "spearman", "ccc" or "qwk".
         multilabel: Whether a clip may have several labels.
 
     Returns:
@@ -181,7 +215,9 @@ def score(
             "targets and scores must both have the shape (clips, classes), "
             f"but have {np.shape(targets)} and {np.shape(scores)}."
         )
-    earned, possible = terms(targets, scores, metric_name(metric), multilabel)
+    if (name := metric_name(metric)) in OF_NUMBERS:
+        return round(float(from_moments(moments(targets, scores, name).sum(axis=1), name)), 12)
+    earned, possible = terms(targets, scores, name, multilabel)
     return round(float(mean_ratio(earned.sum(axis=0), possible.sum(axis=0))), 12)
 
 

@@ -77,9 +77,10 @@ class Target(ABC):
         """The metric's key in metrics.json, such as "map3"."""
 
     @property
-    @abstractmethod
     def scored_on(self) -> str:
         """What is scored, such as "240 verified clips"."""
+        is_subset = self.rows["verified"].any() and not self.dataset.train["verified"].all()
+        return f"{len(self.rows):,} {'verified clips' if is_subset else 'clips'}"
 
     @abstractmethod
     def resampled(self, table: pd.DataFrame) -> np.ndarray:
@@ -105,8 +106,12 @@ class Target(ABC):
 
     @property
     def highest(self) -> float:
-        """The largest value that the metric can have. The smallest is 0."""
+        """The largest value that the metric can have."""
         return np.inf if self.metric in LOSSES else 1.0
+
+    @property
+    def lowest(self) -> float:
+        return 0.0
 
     @property
     def size(self) -> int:
@@ -119,14 +124,21 @@ class Target(ABC):
 
     def interval(self, table: pd.DataFrame) -> Estimate:
         """The score as `value`, with `low` and `high` of its 95% interval."""
-        return estimate(self.resampled(table), self.size, 0, self.highest)
+        return estimate(self.resampled(table), self.size, self.lowest, self.highest)
 
     def gain(self, table: pd.DataFrame, over: pd.DataFrame) -> dict[str, Any]:
         """How much better `table` scores: `gain`, `low`, `high`, and a `verdict` in words."""
         gains = self.sign * (self.resampled(table) - self.resampled(over))
-        gain, low, high = estimate(gains, self.size, -self.highest, self.highest)
+        span = self.highest - self.lowest
+        gain, low, high = estimate(gains, self.size, -span, span)
         verdict = "more than noise" if low > 0 or high < 0 else "within noise"
         return {"gain": gain, "low": low, "high": high, "verdict": verdict}
+
+    def answered_tests(self) -> dict[str, pd.DataFrame]:
+        """The test clips that have answers: all as "test", and any "public" and "private" ones."""
+        rows = self.dataset.test[self.dataset.test["label"] != ""]
+        usages = {usage.lower(): rows[rows["usage"] == usage] for usage in ("Public", "Private")}
+        return {key: part for key, part in ({"test": rows} | usages).items() if len(part)}
 
     def constant_guess(self) -> pd.DataFrame | None:
         """Predictions that ignore the audio, if this kind has such."""
@@ -144,10 +156,11 @@ class Target(ABC):
     # Blending
 
     def combine(self, tables: Sequence[pd.DataFrame], weights: Sequence[float]) -> pd.DataFrame:
-        """The weighted geometric mean of tables of probabilities."""
+        """The weighted geometric mean of tables of probabilities, or the mean of numbers."""
         first = tables[0]
         arrays = [table.loc[first.index, first.columns].to_numpy() for table in tables]
-        blended = logits.combine(arrays, weights, multilabel=self.dataset.multilabel)
+        kind = {"multilabel": self.dataset.multilabel, "numeric": self.dataset.numeric}
+        blended = logits.combine(arrays, weights, **kind)
         return pd.DataFrame(blended, first.index, first.columns)
 
     def fit_weights(self, tables: Sequence[pd.DataFrame]) -> list[float]:
@@ -213,13 +226,17 @@ class Target(ABC):
         return {"verdict": {"answer": [], "warnings": []}}
 
 
-def target_kind(*, events: bool) -> type[Target]:
+def target_kind(*, events: bool, numeric: bool = False) -> type[Target]:
     from earmark.evaluation.classes import Classes
     from earmark.evaluation.events import Events
+    from earmark.evaluation.numbers import Numbers
 
+    if numeric:
+        return Numbers
     return Events if events else Classes
 
 
 def target_of(dataset: Dataset) -> Target:
     """The data set's kind of target, on all of its training clips."""
-    return target_kind(events=dataset.events is not None)(dataset, dataset.train.index)
+    kind = target_kind(events=dataset.events is not None, numeric=dataset.numeric)
+    return kind(dataset, dataset.train.index)

@@ -61,7 +61,8 @@ def finished_card(out: Path, member: str | None = None) -> Card:
         )
     unfitted = [card.detector for card in cards.values() if card.detector]
     detector = Detector(**fitted) if fitted else min(unfitted, key=lambda d: d.step, default=None)
-    return Card(facts["classes"], facts["multilabel"], networks, detector)
+    numbers = next(iter(cards.values())).numbers
+    return Card(facts["classes"], facts["multilabel"], networks, detector, numbers)
 
 
 def require_current_blend(out: Path, member: str | None = None) -> None:
@@ -72,6 +73,7 @@ def require_current_blend(out: Path, member: str | None = None) -> None:
             record = out / "members" / name / fold / PROVENANCE
             if not record.is_file() or file_digest(record) != known:
                 notebook = "11_event_analysis" if blend.get("detector") else "05_ensemble"
+                notebook = "16_number_analysis" if _facts(out).get("numeric") else notebook
                 raise EarmarkError(
                     f"{fold} of {name} was trained again after the blend was made. "
                     f"Run the notebook {notebook} again, or finish the run."

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from earmark.data.dataset import Dataset
+from earmark.data.metadata import checked_columns
 from earmark.data.out_folder import final_fold, fold_folder, training_folder
 from earmark.data.scan_audio import file_stamp
 from earmark.errors import EarmarkError, format_list
@@ -110,6 +111,7 @@ class _Planner:
         spec, code = self.recipe.members[variant.family], self.plan.codes[variant.family]
         shared = {"code": code, "frameworks": keys.frameworks(spec.notebook, self.out)}
         shaping = (code, self.dataset.fingerprint, chosen_metric(self.dataset), weights)
+        metadata, cells = self.metadata(spec.settings | variant.swept)
         pretraining = self.add_pretraining(variant.family, corpus, shared) if corpus else None
         final = [final_fold(self.dataset.folds)] if self.recipe.top.final_fit else []
         for fold in [*self.folds, *final]:
@@ -135,13 +137,20 @@ class _Planner:
                 values["member_names"] = list(variant.after)
                 if "only_folds" in values:
                     values["only_folds"] = self.recipe.top.only_folds
-            step = self.step(name, spec.notebook, values, needs, *shaping)
+            step = self.step(name, spec.notebook, values | metadata, needs, *shaping, *cells)
             self.trainings[member, fold] = self.add(
                 replace(step, parameters=step.parameters | made, member=member, rate=variant.rate),
                 folder=training_folder(self.out, member, fold, self.folds),
                 fold=fold,
                 **shared,
             )
+
+    def metadata(self, settings: Tree) -> tuple[Tree, list[str]]:
+        """A notebook's `metadata` parameter, filled from the recipe, and those columns' digest."""
+        own = settings.get("metadata")
+        if not isinstance(own, list) or not (names := own or self.recipe.top.data.metadata):
+            return {}, []
+        return {"metadata": names}, [digest(checked_columns(self.dataset, names).to_csv())]
 
     def add_pretraining(self, family: str, corpus: Dataset, shared: Tree) -> Step:
         """Training from scratch, in an experiment of its own under OUT/sources."""

@@ -95,7 +95,7 @@ def _prepare_notebooks(
     recipe: Recipe, layout: Layout, out: Path, server: ForkServer | None
 ) -> None:
     """Check the imports of every notebook in the run, and have the server begin to make them."""
-    kind = target_kind(events=bool(layout.events))
+    kind = target_kind(events=bool(layout.events), numeric=layout.numeric)
     names = [name for name in (kind.eda, kind.audit, kind.ensemble) if name]
     if any(spec.teachers for spec in recipe.members.values()):
         names.append(PSEUDO_LABELLER)

@@ -11,6 +11,7 @@ from earmark.readers import synth
 from earmark.system.files import write_text
 
 TRAIN_PER_CLASS, TEST_PER_CLASS = 30, 12
+RATED = 120
 UNVERIFIED, WRONG_AMONG_UNVERIFIED = 0.5, 0.15
 ANNOTATED, UNANNOTATED, EVENT_RATE, RECORDING_SECONDS = 20, 2, 16000, 20
 EVENTS = {  # each class's sound, its shortest and longest, and how many a recording may have
@@ -73,6 +74,19 @@ def write(folder: Path, *, source: bool = False) -> None:
     table.to_csv(folder / "test_post_competition.csv", index=False)
     sample = table[["fname"]].assign(label=" ".join(classes[:3]))
     sample.to_csv(folder / "sample_submission.csv", index=False)
+
+
+def write_numbers(folder: Path) -> None:
+    """Write sounds in noise. The target is how far each stands above its noise, in decibels."""
+    random, rows = np.random.default_rng(3), []
+    t = np.arange(synth.RATE) / synth.RATE
+    for number in range(RATED):
+        voice, decibels = synth.TARGET[number % 8](t, random), round(random.uniform(-10, 20), 1)
+        noise = synth.noise(t, random, random.uniform(200, 4000), 3)
+        mix = voice / voice.std() + noise / noise.std() * 10 ** (-decibels / 20)
+        write_wav(folder / f"clip_{number:03}.wav", 0.5 * mix / np.abs(mix).max())
+        rows.append((f"clip_{number:03}.wav", decibels, "test" if number % 5 == 4 else "train"))
+    pd.DataFrame(rows, columns=["fname", "snr", "split"]).to_csv(folder / "labels.csv", index=False)
 
 
 def soundscape(random: synth.Random) -> tuple[np.ndarray, list[tuple[float, float, str]]]:

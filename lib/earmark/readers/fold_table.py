@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from earmark.data.dataset import PRESENT, Dataset
-from earmark.data.folds import assign_folds
+from earmark.data.folds import assign_folds, quantile_strata
 from earmark.data.group_search import NO_GROUPS
 from earmark.data.groups import COUNTER, distinctive_audio, known
 from earmark.errors import EarmarkError, format_list
@@ -40,6 +40,8 @@ def with_folds(dataset: Dataset, count: int) -> Dataset:
     train, targets = dataset.train, dataset.targets(dataset.train["label"])
     what = f"groups by {dataset.grouped_by}" if dataset.grouped_by else "different recordings"
     remedy = f" To ignore the groups, use {NO_GROUPS}" if dataset.grouped_by else ""
+    if dataset.numeric:
+        targets = quantile_strata(targets)
     if dataset.events is not None:
         events = dataset.events[dataset.events["present"] == PRESENT]
         counts = pd.crosstab(events["fname"], events["label"]).reindex(train.index, fill_value=0)

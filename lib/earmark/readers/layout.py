@@ -13,6 +13,7 @@ from earmark.errors import EarmarkError, format_list
 from earmark.inference.names import folder_words
 from earmark.inference.submission_format import SAMPLED_ROWS
 from earmark.inference.text import column_key
+from earmark.readers import numeric_targets
 from earmark.readers.class_folders import ClassFolders
 from earmark.readers.columns import WORDS
 from earmark.readers.folder import Folder
@@ -39,6 +40,8 @@ class Layout:
     description: str = ""
     listings: list[Listing] = field(default_factory=list)
     multilabel: bool = False
+    numeric: bool = False
+    target_reason: str = ""
     notes: list[str] = field(default_factory=list)
     grouped_by: str = ""
     classes: list[str] = field(default_factory=list)
@@ -111,7 +114,7 @@ def clip_layout(place: Path, folder: Folder, found: list[LabelsTable], only: str
     if not any(labels.normalise_label(row.label) in known for row in folder_tests):
         for row in folder_tests:
             row.label = ""  # such as test/unknown/
-    layout.multilabel = tidy_labels(rows, training, folder)
+    _read_labels(layout, rows, training, sample, folder)
     layout.listings = merged(rows, problems)
     set_aside_unlabelled(layout, set(folder.audio) - in_tables)
     asked = covered[sample] if sample else set()
@@ -146,6 +149,27 @@ def clip_layout(place: Path, folder: Folder, found: list[LabelsTable], only: str
     return layout
 
 
+def _read_labels(
+    layout: Layout,
+    rows: list[Listing],
+    training: list[LabelsTable],
+    sample: LabelsTable | None,
+    folder: Folder,
+) -> None:
+    """Settle whether the labels are classes or numbers, and put them in the clip table's form."""
+    table, options = next(iter(training), None), folder.options
+    if options.target:
+        layout.numeric, layout.target_reason = options.target == "number", "data.target says so"
+    elif not options.multilabel:
+        cells = [row.label for row in rows if row.split == "train"]
+        layout.numeric, layout.target_reason = numeric_targets.kind_of_target(cells, table, sample)
+    if not layout.numeric:
+        layout.multilabel = tidy_labels(rows, training, folder)
+        return
+    layout.classes = (table.targets or [table.header("label")]) if table else ["label"]
+    numeric_targets.read_numbers(rows, layout.classes, folder.problems)
+
+
 def _training_tables(
     found: list[LabelsTable], place: Path, folder: Folder, paths_have_classes: bool
 ) -> list[LabelsTable]:
@@ -159,6 +183,8 @@ def _training_tables(
     tables = [t for t in found if (t.path == place if place.is_file() else not t.is_test)]
     tables = list(filter(is_ground_truth, tables)) or tables
     needs_table = place.is_file() or not paths_have_classes
+    if tables:
+        numeric_targets.choose_columns(found, tables[0], guess=needs_table)
     if needs_table and not any("label" in table.at for table in tables):
         for table in found:
             table.infer_labels(from_last_column=True)
@@ -211,6 +237,8 @@ def tidy_labels(rows: list[Listing], tables: list[LabelsTable], folder: Folder) 
 
 def add_secondary_labels(layout: Layout) -> None:
     """Make the data multi-label. Where it declares its classes, other labels are left out."""
+    if layout.numeric:
+        raise EarmarkError("Secondary labels and soundscapes need --set data.target=classes")
     primary = [labels.parts(row.label, multilabel=layout.multilabel) for row in layout.listings]
     known = [*(name for names in primary for name in names), *layout.classes]
     spell, allowed, outside = labels.speller(known), set(known), set()

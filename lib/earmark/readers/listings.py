@@ -78,6 +78,7 @@ class LabelsTable(Roles):
         self.folder, self.is_sample = folder, is_sample_submission(table.path)
         self.is_test = self.is_sample or split_named(table.path.stem) == "test"
         self.classes: list[str] = []  # where each has a column of its own
+        self.targets: list[str] = []  # where several columns of numbers are the label
 
     @classmethod
     def read(cls, path: Path, folder: Folder) -> LabelsTable | None:

@@ -21,7 +21,7 @@ FSDKAGGLE2018 = {
 }
 ESC50 = "https://github.com/karolpiczak/ESC-50/archive/33c8ce9eb2cf0b1c2f8bcf322eb349b6be34dbb6.zip"
 ESC50_TABLE_MD5, ESC50_CLIPS = "54a0d0055a10bb7df84ad340a148722e", 2000
-NAMES = ("demo", "demo-source", "demo-events", "fsdkaggle2018", "esc50", "esc10")
+NAMES = ("demo", "demo-source", "demo-events", "demo-numbers", "fsdkaggle2018", "esc50", "esc10")
 
 
 def data_name(data: str) -> str:
@@ -39,7 +39,8 @@ def locate(data: str) -> tuple[Path, str | None]:
     if data.startswith("demo"):
         code = code_digest(str(demo.__file__), str(synth.__file__))
         clips = partial(demo.write, source=data == "demo-source")
-        return _once(f"{data}-{code}", demo.write_events if data == "demo-events" else clips), None
+        others = {"demo-events": demo.write_events, "demo-numbers": demo.write_numbers}
+        return _once(f"{data}-{code}", others.get(data, clips)), None
     try:
         if data == "fsdkaggle2018":
             return _once(data, _fetch_fsdkaggle2018), None

@@ -1,12 +1,14 @@
 """From what `--data` names to a clip table with folds."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import pandas as pd
 
 from earmark.data import labels
 from earmark.data.dataset import COLUMNS, Dataset
 from earmark.data.group_search import NO_GROUPS, with_groups
+from earmark.data.metadata import checked_columns
 from earmark.data.options import DataOptions
 from earmark.data.scan_audio import Progress, scan_audio
 from earmark.errors import EarmarkError, format_list
@@ -27,6 +29,8 @@ def read_layout(data: str, options: DataOptions) -> Layout:
     """What the tables and folders say, before any audio is decoded."""
     place, only = locate(data)
     layout = recognise(place, options, only)
+    if layout.numeric and (options.corrections or options.reviews):
+        raise EarmarkError("Corrections and reviews are for classes. Edit a number in its table.")
     _classes([row.label for row in layout.rows("train")], layout)
     return layout
 
@@ -59,7 +63,8 @@ def read_dataset(
     classes = _classes(train["label"].tolist(), layout)
     asked = {*map(labels.speller(classes), layout.submission_header[1:])}
     if len(asked) > 1 and (odd := format_list(sorted(asked ^ {*classes}))):
-        raise EarmarkError(f"The sample submission's columns and the classes differ: {odd}")
+        kind = "targets" if layout.numeric else "classes"
+        raise EarmarkError(f"The sample submission's columns and the {kind} differ: {odd}")
 
     given = given_folds(train["fold"])
     clips = clips.assign(fold=given, source=0, correction="", excluded=0)
@@ -72,6 +77,8 @@ def read_dataset(
         root=layout.root,
         classes=classes,
         multilabel=layout.multilabel,
+        numeric=layout.numeric,
+        target_reason=layout.target_reason,
         description=layout.description,
         folds_given=given is not None,
         submission_header=layout.submission_header,
@@ -87,10 +94,13 @@ def read_dataset(
         submission_cells=layout.submission_cells,
         unlabelled=layout.unlabelled,
     )
-    dataset, count = with_groups(dataset, options, fold_count)
+    grouped, count = with_groups(dataset.in_ranges(), options, fold_count)
+    dataset = replace(grouped, clips=grouped.clips.assign(label=dataset.clips["label"]))
+    dataset = replace(dataset, classes=classes, numeric=layout.numeric)
+    checked_columns(dataset, options.metadata)
     if given is None:
         spread = dataset.train.groupby("label")["source"].nunique()
-        if dataset.grouped_by and not dataset.multilabel and spread.max() == 1:
+        if dataset.grouped_by and not (layout.multilabel or layout.numeric) and spread.max() == 1:
             raise EarmarkError(
                 f"Each class has only one {dataset.grouped_by}, so none can be scored on another. "
                 f"Add clips from others, or for scores that will be too high, use {NO_GROUPS}"
@@ -100,6 +110,20 @@ def read_dataset(
 
 
 def _classes(cells: list[str], layout: Layout) -> list[str]:
+    if len(cells) > MAX_TRAINING_CLIPS:
+        raise EarmarkError(
+            f"There are {len(cells):,} training clips; the limit is {MAX_TRAINING_CLIPS:,}. "
+            "Name a table that lists a part of them."
+        )
+    if layout.numeric:
+        for name, values in zip(
+            layout.classes, zip(*map(str.split, cells), strict=True), strict=False
+        ):
+            if len(set(values)) == 1:
+                raise EarmarkError(
+                    f"Every clip's {name} is {values[0]}: there is nothing to learn."
+                )
+        return layout.classes
     classes = sorted({p for c in set(cells) for p in labels.parts(c, multilabel=layout.multilabel)})
     if len(classes) < (2 if layout.events is None else 1):
         found = format_list(classes) or "none"
@@ -107,11 +131,6 @@ def _classes(cells: list[str], layout: Layout) -> list[str]:
             f"Training needs two classes, or one with annotated events; found {found}."
         )
     classes = sorted({*classes, *map(labels.speller(classes), layout.classes)})
-    if len(cells) > MAX_TRAINING_CLIPS:
-        raise EarmarkError(
-            f"There are {len(cells):,} training clips; the limit is {MAX_TRAINING_CLIPS:,}. "
-            "Name a table that lists a part of them."
-        )
     if len(classes) > MAX_CLASSES:
         raise EarmarkError(
             f"There are {len(classes):,} classes ({format_list(classes, 3)}); the limit is "

@@ -19,6 +19,8 @@ HEADINGS = {
     "roc_auc": "ROC-AUC",
     "average_precision": "average precision",
     "log_loss": "log loss",
+    **{name: name.upper() for name in ("rmse", "mae", "ccc", "qwk")},
+    **{name: name.title() for name in ("pearson", "spearman")},
     "all_clips": "all clips",
     "seconds": "time",
 }

@@ -22,7 +22,7 @@ def vet_labels(train: Clips, features: Callable[[Clips], np.ndarray] = timbres) 
     on its group. Where that is weak, or the labels turn out clean, the given label stays.
 
     Args:
-        train: The training clips. Multi-label clips are returned as they are.
+        train: The training clips. Multi-label clips and numeric targets are returned as they are.
         features: Gives (clips, width) for the classifier. The default describes timbre.
 
     Returns:
@@ -33,7 +33,7 @@ def vet_labels(train: Clips, features: Callable[[Clips], np.ndarray] = timbres) 
     """
     from scipy.optimize import minimize
 
-    if train.verified.all() or train.multilabel:
+    if train.verified.all() or train.multilabel or train.numeric:
         return train
     ridge, wrong = Ridge(features(train), train.groups), 0.2
     given = vetted = train.targets

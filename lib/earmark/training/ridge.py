@@ -4,7 +4,7 @@ Those scores let a classifier calibrate itself, check labels and choose its trun
 training folds.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -47,17 +47,22 @@ class Ridge:
     """Ridge regression on standardised features, for any number of penalties and targets.
 
     It keeps no copy of the features, so memory is theirs and a few squares of their width.
+    The last columns are multiplied by `fixed_scales`, and not standardised.
     """
 
-    def __init__(self, features: np.ndarray, groups: np.ndarray) -> None:
+    def __init__(
+        self, features: np.ndarray, groups: np.ndarray, fixed_scales: Sequence[float] = ()
+    ) -> None:
         self.features, clips = features, len(features)
         groups = np.unique(groups, return_inverse=True)[1]
         self.groups = groups if groups.max() >= INNER_FOLDS - 1 else np.arange(clips)
-        self.exact, self.scale = clips <= MAX_EXACT_CLIPS, np.float32(1)
+        self.exact, self.scale = clips <= MAX_EXACT_CLIPS, np.ones(1, "f")
         self.centre = features.mean(axis=0, dtype=np.float64).astype(np.float32)
         spread = np.sqrt(sum(np.square(x).sum(axis=0) for _, x in self._blocks()) / clips)
-        scale = 1 / (spread + spread.mean() + 1e-6)  # nearly dead features stay small
-        self.scale = scale / (np.sqrt(np.square(spread * scale).sum()) + 1e-6)
+        if len(spread := spread[: len(spread) - len(fixed_scales)]):
+            scale = 1 / (spread + spread.mean() + 1e-6)  # nearly dead features stay small
+            spread = scale / (np.sqrt(np.square(spread * scale).sum()) + 1e-6)
+        self.scale = np.append(spread, fixed_scales).astype(np.float32)
         self._factored: tuple[float, Any] = (0.0, None)
 
     def _blocks(self, rows: np.ndarray | None = None) -> Iterator[tuple[np.ndarray, np.ndarray]]:

@@ -39,11 +39,13 @@ class SklearnStage:
                 f"A {type(forest).__name__} can't be saved as a graph. Use a RandomForestRegressor "
                 "or an ExtraTreesRegressor, or pass `finish` a function, which is pickled."
             )
-        self.forest = forest
+        values = np.concatenate([tree.tree_.value.ravel() for tree in forest.estimators_])
+        has_probabilities = values.min() >= 0 and 0.1 < values.max() <= 1  # not numeric targets
+        self.forest, self.floor = forest, FLOOR if has_probabilities else 0.0
 
     def __call__(self, inputs: np.ndarray) -> np.ndarray:
         scores = self.forest.predict(inputs.astype(np.float16)).reshape(len(inputs), -1)
-        return ((1 - FLOOR) * scores + FLOOR / scores.shape[1]).astype(np.float32)
+        return ((1 - self.floor) * scores + self.floor / scores.shape[1]).astype(np.float32)
 
     def to_onnx(self, examples: list[np.ndarray], opset: int) -> onnx.ModelProto:
         """A leaf lists only the classes that it holds, which keeps a large forest small."""
@@ -65,11 +67,11 @@ class SklearnStage:
                 "target_treeids": np.full(len(leaves), number),
                 "target_nodeids": leaves,
                 "target_ids": targets,
-                "target_weights": tree.value[leaves, targets, 0] * (1 - FLOOR) / len(trees),
+                "target_weights": tree.value[leaves, targets, 0] * (1 - self.floor) / len(trees),
             }
             for name, values in columns.items():
                 attributes[name] += values.tolist()
-        text = GRAPH.format(opset=opset, classes=classes, floor=FLOOR / classes)
+        text = GRAPH.format(opset=opset, classes=classes, floor=self.floor / classes)
         model = onnx.parser.parse_model(text)
         (node,) = (node for node in model.graph.node if node.domain)
         node.attribute.extend(helper.make_attribute(*pair) for pair in attributes.items())

@@ -106,14 +106,19 @@ def chained(
     source: str,
     examples: list[np.ndarray],
     outputs: dict[str, tuple[int, int, str]],
+    metadata_width: int = 0,
 ) -> onnx.ModelProto:
     """Join the graphs end to end, under an input named `source`.
 
     `outputs` maps each output's name to (the number of a graph, the number of one of its outputs,
-    an operator to apply), as in {"scores": (-1, 0, "Softmax")}.
+    an operator to apply), as in {"scores": (-1, 0, "Softmax")}. With a `metadata_width`, a second
+    input named "metadata" is appended to what the last graph reads.
     """
     nodes, weights, ends, previous = [], [], [], source
     for number, model in enumerate(graphs):
+        if metadata_width and number == len(graphs) - 1:
+            nodes.append(helper.make_node("Concat", [previous, "metadata"], ["joined"], axis=1))
+            previous = "joined"
         graph = onnx.compose.add_prefix(model, f"{number}/", inplace=True).graph
         nodes += [helper.make_node("Identity", [previous], [graph.input[0].name]), *graph.node]
         weights += graph.initializer
@@ -132,7 +137,10 @@ def chained(
         else helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, None)
         for name in outputs
     ]
-    whole = graph_of(nodes, [floats(source, *shape)], results, weights)
+    inputs = [floats(source, *shape)]
+    if metadata_width:
+        inputs.append(floats("metadata", "axis0", metadata_width))
+    whole = graph_of(nodes, inputs, results, weights)
     domains = {own.domain: own for model in graphs for own in model.opset_import if own.domain}
     whole.opset_import.extend(domains.values())
     return whole

@@ -42,7 +42,7 @@ def playback_rates(train: Clips, own_rate: int) -> dict[int, str]:
             features = trunk.pooled(run.train.at_rate(rate))
     """
     order = np.argsort(train.audio_ids)
-    classes = train.targets[order].argmax(axis=1)
+    classes = train.hard_targets[order].argmax(axis=1)
     turn = np.array([np.sum(classes[:at] == classes[at]) for at in range(min(len(order), 5000))])
     chosen = np.argsort(turn, kind="stable")[: min(MAX_SAMPLED, np.sum(turn < MAX_PER_CLASS))]
     top = int(min(np.median(train.recorded_rates), HIGHEST_RATE))
