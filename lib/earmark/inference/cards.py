@@ -108,7 +108,7 @@ class Numbers:
     limits: list[list[float]] | None = None
 
     def submitted(self, values: np.ndarray) -> np.ndarray:
-        return np.clip(np.rint(values), *self.limits) + 0.0 if self.limits else values
+        return np.rint(values).clip(self.limits[0], self.limits[1]) + 0.0 if self.limits else values
 
 
 @dataclass(frozen=True)
