@@ -36,7 +36,8 @@ from earmark.training.pretrained import frozen_trunk
 
 LEVEL = "robust"
 # Samples in a frame, frames that the network takes at once, and more on each side for context.
-YAMNET_FRAMES, WHISPER_FRAMES = (1280, 192, 4), (2560, 32, 1)
+YAMNET_FRAMES, WHISPER_FRAMES = (1280, 196, 4), (2560, 32, 1)
+YAMNET_HOP, MEL_MARGIN = 15360, 120  # its window's mel frames, and what they reach on each side
 MOST_FRAMES_A_SECOND = 40  # any more are averaged, to keep the cache small
 SAMPLED_PIECES, CANDIDATES_PER_PIECE, SAMPLED_IN_PIECE = 128, 4, 96
 REFIT_GROWTH = 8  # of an archive that was too small to fill the sample
@@ -142,23 +143,27 @@ class FrameTrunk:
         self.step = self._pooled * self._hop / self.rate
         self.reach = 0.0 if inner else self.step / 2
         self.piece_seconds = size // self._pooled * self.step
-        self.graph = frozen.graph_at(self._graph_file() if inner else self.network.graph)
-        self.key = digest(self.network.graph.stem, self.rate, code_digest(__file__))
+        self.graph = frozen.graph_at(path := self._graph_file() if inner else self.network.graph)
+        self.key = digest(path.stem, self.rate, code_digest(__file__))
 
     def _graph_file(self) -> Path:
         """The graph of the inner layers, which is converted once."""
-        deep = self.speed >= 1 and not self._is_whisper
-        names = ["early", "late", "last"] if deep else ["early", "late"]
-        if not (
-            path := cache_path("fetched", f"{self.network.graph.stem}-{names[-1]}.onnx")
-        ).exists():
-            from earmark.backbones.frames import Frames
-            from earmark.backbones.loading import build
+        code = code_digest(Path(__file__).parent / "backbones/frames.py")
+        path = cache_path(
+            "fetched", f"{digest(self.network.graph.stem, self.speed >= 1, code)}.onnx"
+        )
+        if not path.exists():
+            from earmark.backbones import frames, loading
             from earmark.training.torch_adapter import TorchStage
 
-            stage = TorchStage(Frames(build(self.name, self._found, None), deep), names)
-            lengths = Windows(24 * self._hop, shortest=16 * self._hop)
-            stages.save_graph(frozen.trunk_graph(stage, lengths, names), path)
+            trunk: Any = loading.build(self.name, self._found, None)
+            if self._is_whisper:
+                stage = TorchStage(frames.WhisperFrames(trunk), ["middle", "last"])
+                lengths = Windows(24 * self._hop, shortest=16 * self._hop)
+                graph = frozen.trunk_graph(stage, lengths, stage.names)
+            else:
+                graph = frames.yamnet_graph(trunk, deep=self.speed >= 1)
+            stages.save_graph(graph, path)
         return path
 
     def pieces(self, recording: Recording) -> Iterator[tuple[np.ndarray, slice]]:
@@ -175,16 +180,23 @@ class FrameTrunk:
             )
             count = math.ceil(len(samples) / frame)
             first, stop = context if piece.start else 0, count - context if following else count
-            samples = np.pad(samples, (before * frame, (count + after) * frame - len(samples)), "reflect")
+            samples = np.pad(
+                samples, (before * frame, (count + after) * frame - len(samples)), "reflect"
+            )
             yield samples, slice((before + first) * self._pooled, (before + stop) * self._pooled)
 
     def features(self, samples: np.ndarray, kept: slice) -> np.ndarray:
         """(frames, width) for one of `pieces`."""
         frames = np.arange(kept.start, kept.stop)
-        if self.reach:
+        if self.name == "yamnet":
+            samples = np.pad(samples, (MEL_MARGIN, MEL_MARGIN + -len(samples) % YAMNET_HOP))
+        if self._is_whisper:
+            windows = samples[None]
+        else:
             windows = np.lib.stride_tricks.sliding_window_view(samples, self.network.windows.length)
+        if self.reach:
             return self.graph({"samples": windows[frames * self._hop - self._hop // 2]})["features"]
-        outputs = self.graph({"samples": samples[None]})
+        outputs = self.graph({"samples": np.ascontiguousarray(windows[::YAMNET_HOP])})
         layers = [outputs[name][0] for name in self.graph.outputs]
         joined = np.hstack(
             [x.take(frames // (len(layers[0]) // len(x)), 0, mode="clip") for x in layers]

@@ -40,7 +40,9 @@ def compared(work, hours, classes=5):
     for number, mark in marks.groupby("label").head(3).iterrows():
         samples, rate = soundfile.read(paths[mark.fname])
         (folder := home / "examples" / mark.label).mkdir(parents=True, exist_ok=True)
-        soundfile.write(folder / f"{number}.wav", samples[int(mark.start * rate) : int(mark.end * rate)], rate)
+        soundfile.write(
+            folder / f"{number}.wav", samples[int(mark.start * rate) : int(mark.end * rate)], rate
+        )
     joined = np.concatenate([soundfile.read(path)[0] for path in list(paths.values())[:200]])
     soundfile.write(home / "one.wav", joined[: MINUTES * 60 * rate], rate)
     for name, length in {"archive": hours, "part": min(hours, SCRIPT_HOURS)}.items():

@@ -82,7 +82,10 @@ def test_the_best_hits_are_the_beeps_with_their_own_times(home, trunk):
 
 
 def test_times_hold_across_the_pieces_and_blocks_of_a_long_recording(home, trunk):
-    samples, starts = np.random.default_rng(0).normal(0, 0.02, 500 * 16000), [0, 123.4, 407.85, 499.7]
+    samples, starts = (
+        np.random.default_rng(0).normal(0, 0.02, 500 * 16000),
+        [0, 123.4, 407.85, 499.7],
+    )
     for start in starts:  # the third lies across the first block's end
         samples[round(start * 16000) :][:4800] += tone(1800)
     write_wav(home / "night/long.wav", samples, 16000)
@@ -95,7 +98,9 @@ def test_times_hold_across_the_pieces_and_blocks_of_a_long_recording(home, trunk
 def test_examples_come_in_every_form(home):
     def marks(place):
         table = em.open_search(place, "season").examples
-        return [(row.path.name, row.start, round(row.end, 2), row.label) for row in table.itertuples()]
+        return [
+            (row.path.name, row.start, round(row.end, 2), row.label) for row in table.itertuples()
+        ]
 
     (home / "calls/README.txt").write_text("These came from the pond.\n")
     assert marks("calls") == [("1.wav", 0, 0.3, "high"), ("1.wav", 0, 0.3, "low")]
@@ -109,7 +114,9 @@ def test_examples_come_in_every_form(home):
         marks("night.wav")
 
 
-def test_a_stopped_search_resumes_and_a_grown_one_embeds_only_new_files(home, trunk, monkeypatch, capsys):
+def test_a_stopped_search_resumes_and_a_grown_one_embeds_only_new_files(
+    home, trunk, monkeypatch, capsys
+):
     expected, embed, embedded = search(trunk), ArchiveFrames._embed, []
 
     def stopping(self, share, recording):
@@ -191,15 +198,24 @@ def test_the_precision_of_random_verdicts_is_chance(home, trunk, capsys):
 
 
 def test_only_reviewed_spans_are_scored(home):
-    rows = [[f"{n}.wav", *row] for n in (0, 1) for row in ([1, 2, "a", 0.9, "yes"], [4, 5, "b", 0.8, "no"], [6, 7, "b", 0.7, "yes"])]
+    rows = [
+        [f"{n}.wav", *row]
+        for n in (0, 1)
+        for row in ([1, 2, "a", 0.9, "yes"], [4, 5, "b", 0.8, "no"], [6, 7, "b", 0.7, "yes"])
+    ]
     write_rows(home / "verdicts.csv", HEADER, *rows)
     dataset = read(home / "verdicts.csv", reviewed_audio=["season"])
     assert dataset.has_only_reviews and sorted(dataset.train["fold"]) == [1, 2]
     seconds = dataset.train["seconds"]
-    known = pd.concat([dataset.events, unreviewed(dataset.events, seconds, dataset.classes)], ignore_index=True)
+    known = pd.concat(
+        [dataset.events, unreviewed(dataset.events, seconds, dataset.classes)], ignore_index=True
+    )
     found = [(1, 2, "a"), (2.5, 3, "a"), (4, 5, "a"), (4, 5, "b")]
     scored, _ = matched(pd.DataFrame(found, columns=HEADER[1:4]).assign(fname="0.wav"), known)
-    assert scored[["start", "label", "matched"]].to_numpy().tolist() == [[1, "a", True], [4, "b", False]]
+    assert scored[["start", "label", "matched"]].to_numpy().tolist() == [
+        [1, "a", True],
+        [4, "b", False],
+    ]
     assert np.allclose(scored_hours(known, seconds) * 3600, 3)
 
 
@@ -211,7 +227,9 @@ def test_verdicts_alone_train_a_detector_that_finds_other_beeps(home, trunk):
     assert "nothing of calls that no search found" in " ".join(said.split())
     earmark("predict", "out", "season", "--events", "detected.csv")
     detected, true = matched(pd.read_csv("detected.csv"), truth(home))
-    assert detected["matched"].mean() > 0.8 and true["matched"].sum() > 1.5 * judged["matched"].sum()
+    assert (
+        detected["matched"].mean() > 0.8 and true["matched"].sum() > 1.5 * judged["matched"].sum()
+    )
 
 
 def test_embed_gives_each_window(home, trunk):
@@ -226,10 +244,21 @@ def test_the_notebook_runs_on_yamnets_inner_layers(home, monkeypatch):
         "import sys, pathlib, stand_ins, earmark as em; "
         "stand_ins.save_made_up(em.open_trunk('yamnet', pretrained=False), pathlib.Path(sys.argv[1]))"
     )
-    subprocess.run([sys.executable, "-c", save, home / "made.safetensors"], check=True, cwd=ROOT / "tests")
-    monkeypatch.setenv("PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]]))
-    given = {"examples": "season/0.txt", "archive": "season", "weights": "made.safetensors", "most": 4}
-    papermill.execute_notebook(ROOT / "notebooks/14_find.ipynb", "run.ipynb", given, progress_bar=False)
+    subprocess.run(
+        [sys.executable, "-c", save, home / "made.safetensors"], check=True, cwd=ROOT / "tests"
+    )
+    monkeypatch.setenv(
+        "PATH", os.pathsep.join([os.path.dirname(sys.executable), os.environ["PATH"]])
+    )
+    given = {
+        "examples": "season/0.txt",
+        "archive": "season",
+        "weights": "made.safetensors",
+        "most": 4,
+    }
+    papermill.execute_notebook(
+        ROOT / "notebooks/14_find.ipynb", "run.ipynb", given, progress_bar=False
+    )
     assert_clean(home / "run.ipynb")
     best = pd.read_csv("outputs/found.csv").groupby("label").head(24)
     assert matched(best, truth(home))[0]["matched"].mean() > 0.9

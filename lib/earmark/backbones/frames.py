@@ -1,38 +1,67 @@
-"""A trunk's inner layers over time, for audio of any length. Search by example compares these."""
+"""A trunk's inner layers over time, for audio of any length. Search by example compares these.
 
-from itertools import islice
+Each output is (1, time, width). The first has a row for every frame, and later ones may have fewer.
+"""
 
+import numpy as np
+import onnx
 import torch
 from torch import Tensor, nn
 
-from earmark.backbones.hub import Whisper
+from earmark.backbones import yamnet_int8 as int8
+from earmark.backbones.onnx_file import floats
 from earmark.backbones.yamnet import Yamnet
 
-DEEP_WEIGHT = 1.5
-MEL_MARGIN = 120  # samples by which YAMNet's mel window outreaches its hop, on each side
+INNER_LAYERS, DEEP_LAYER, DEEP_WEIGHT = (6, 8), 14, 1.5
 WHISPER_POOL, WHISPER_SPAN = 8, 3  # Whisper's steps in a frame, and frames in its statistics
 
 
-class Frames(nn.Module):
-    """(batch, samples) to sets of features as (batch, time, width). The first has every frame.
+@torch.no_grad()
+def yamnet_graph(yamnet: Yamnet, *, deep: bool) -> onnx.ModelProto:
+    """From windows whose mel frames follow each other. The inner layers keep their frequency axis.
 
-    With `deep`, YAMNet also gives its last layer, which knows everyday sounds at their own speed.
+    With `deep` it adds the last layer, which knows everyday sounds at their own speed.
     """
+    add, steps = int8._Builder(), np.array([int8.MEL_STEP])
+    x = add("Transpose", int8._log_mel(add, yamnet.bank), perm=[1, 2, 0, 3])
+    x = add("Reshape", x, [1, 1, yamnet.bank.shape[1], -1])
+    x = add("QuantizeLinear", x, int8.MEL_STEP, np.uint8(int8.MEL_ZERO))
+    activations = yamnet.log_mel(int8._generated_sounds(yamnet.windows.length))
+    for number in range(1, (DEEP_LAYER if deep else INNER_LAYERS[-1]) + 1):
+        for unit in yamnet.get_submodule(f"layer{number}").children():
+            is_fixed = number <= int8.LAST_CALIBRATED
+            made = int8._steps(activations := unit(activations)) if is_fixed else None
+            x = int8._unit(add, x, unit, steps, made)
+            steps = np.ones(unit.conv.out_channels) if made is None else made
+        if number == int8.LAST_CALIBRATED:
+            x = add("DequantizeLinear", x, 1.0)
+        if number in INNER_LAYERS:
+            values = add(
+                "Mul", add("DequantizeLinear", add("Transpose", x, perm=[0, 3, 2, 1]), 1.0), steps
+            )
+            add.output(f"layer{number}", "Sqrt", add("Reshape", values, [0, 0, -1]))
+    if deep:
+        values = add(
+            "Transpose", add("ReduceMean", add("Sqrt", x), [2], keepdims=0), perm=[0, 2, 1]
+        )
+        add.output("last", "Identity", add("Mul", values, DEEP_WEIGHT))
+    for output in add.graph.output:
+        output.CopyFrom(floats(output.name, 1, f"{output.name}_time", f"{output.name}_width"))
+    add.graph.input.append(floats("samples", "windows", yamnet.windows.length))
+    opsets = [onnx.helper.make_opsetid("", 18)]
+    return onnx.helper.make_model(add.graph, opset_imports=opsets, ir_version=10)
 
-    def __init__(self, trunk: Yamnet | Whisper, deep: bool) -> None:
+
+class WhisperFrames(nn.Module):
+    """The mean and spread of the middle and last layers, around each frame."""
+
+    def __init__(self, whisper: nn.Module) -> None:
         super().__init__()
-        self.trunk, self.deep = trunk, deep
+        self.whisper = whisper
 
-    def forward(self, samples: Tensor) -> tuple[Tensor, ...]:
-        if isinstance(self.trunk, Yamnet):  # its frequency axis is kept, so that pitch counts
-            maps = self.trunk.maps(nn.functional.pad(samples, (MEL_MARGIN, MEL_MARGIN)))
-            layers = dict(enumerate(islice(maps, 14 if self.deep else 8), 1))
-            found = [layers[number].transpose(1, 2).flatten(2).sqrt() for number in (6, 8)]
-            if self.deep:
-                found.append(DEEP_WEIGHT * layers[14].sqrt().mean(dim=3).transpose(1, 2))
-            return tuple(found)
-        states, _ = self.trunk.layers(samples)
-        middle = nn.functional.layer_norm(states[len(states) // 2], (self.trunk.width,))
+    def forward(self, samples: Tensor) -> tuple[Tensor, Tensor]:
+        states, _ = self.whisper.layers(samples)  # type: ignore[operator]
+        middle = nn.functional.layer_norm(states[len(states) // 2], states[0].shape[2:])
         return _mean_and_spread(middle), _mean_and_spread(states[-1])
 
 
