@@ -30,6 +30,7 @@ def probabilities(tmp_path, table, multilabel=False):
         (SHUFFLED.set_index("fname").rename_axis(None), {"index": True}),
         (SHUFFLED.assign(fname=SHUFFLED["fname"].str.removesuffix(".wav")), {"index": True}),
         (SHUFFLED.assign(fname="C:\\data\\audio\\" + SHUFFLED["fname"], id=range(30)), {}),
+        (SHUFFLED.rename(columns={"sea waves": "Sea_Waves"}), {}),
         (SHUFFLED.rename(columns=str.upper).assign(label="cat"), {}),
         (SHUFFLED.rename(columns={k: f"pred_{k}" for k in CLASSES}).assign(cat=1, dog=0), {}),
         (pd.concat([SHUFFLED, SHUFFLED[:1].assign(fname="dropped.wav")]), {}),
@@ -53,6 +54,11 @@ def test_one_probability_stands_for_two_classes(tmp_path, header):
     np.testing.assert_allclose(scores, np.c_[1 - RIGHT["cat"], RIGHT["cat"]])
 
 
+def test_a_column_of_guesses_does_not_replace_two_of_probabilities(tmp_path):
+    scores, _ = read(tmp_path, SHUFFLED.assign(pred=1), ["cat", "dog"], binary=True)
+    pd.testing.assert_frame_equal(scores, RIGHT[["cat", "dog"]])
+
+
 def test_a_prediction_is_preferred_to_the_true_value_beside_it(tmp_path):
     table = SHUFFLED[["fname"]].assign(age=40, pred=SHUFFLED["cat"] * 90)
     np.testing.assert_allclose(read(tmp_path, table, ["age"])[0]["age"], RIGHT["cat"] * 90)
@@ -69,6 +75,7 @@ def test_rows_are_scaled_to_one_only_for_single_labels(tmp_path):
     [
         (SHUFFLED.query("fname != '7.wav'"), "no row for 1 of 30 clips: 7.wav"),
         (pd.concat([SHUFFLED, SHUFFLED.query("fname == '7.wav'")]), "several rows .* 7.wav"),
+        (pd.concat([SHUFFLED, SHUFFLED["dog"]], axis=1), "two columns named 'dog'"),
         (SHUFFLED.drop(columns="dog"), "no column for dog"),
         (SHUFFLED[["fname"]].assign(label="cat"), "no column for cat, dog"),
         (SHUFFLED.assign(fname="t" + SHUFFLED["fname"]), "right way round"),

@@ -12,7 +12,7 @@ import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.data.out_folder import BLEND, RECIPE, RUN
-from earmark.errors import EarmarkError
+from earmark.errors import EarmarkError, format_list
 from earmark.evaluation.leaderboard import CONSTANT, no_better_than_constant
 from earmark.evaluation.targets import Target, target_of
 from earmark.inference.listing import EXPERIMENT_MARKER, is_experiment
@@ -74,7 +74,9 @@ def compare(outs: list[Path]) -> None:
         results, left_out = dict(zip(names, map(Result.open, outs), strict=True)), []
     scores, caption = score_differences(results, over_first=len(outs) > 1)
     settings = parameter_differences({name: own.folder for name, own in results.items()})
-    if settings.empty:
+    if unknown := [name for name, own in results.items() if not (own.folder / RECIPE).exists()]:
+        caption += f"\nNo recipe was saved with {format_list(unknown, 3)}."
+    elif settings.empty:
         caption += "\nThe parameters are the same."
     print_table(scores.join(settings, rsuffix=" setting"), "\n".join([*left_out, caption]))
 

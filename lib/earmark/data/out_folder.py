@@ -9,8 +9,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from filelock import FileLock, Timeout
-
 from earmark.errors import EarmarkError
 from earmark.inference.listing import EXPERIMENT_MARKER, is_experiment
 from earmark.system import written
@@ -85,6 +83,8 @@ def require_usable(out: Path, *data: Path) -> None:
 @contextmanager
 def claimed(out: Path, wait: float = 0) -> Iterator[None]:
     """Hold the folder against other runs. The claim ends with the process, however it ends."""
+    from filelock import FileLock, Timeout  # `predict` starts sooner without it
+
     out.mkdir(parents=True, exist_ok=True)
     try:
         held = FileLock(out / ".lock").acquire(timeout=wait)

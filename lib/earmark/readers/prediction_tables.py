@@ -9,7 +9,7 @@ import pandas as pd
 from earmark.errors import EarmarkError, format_list
 from earmark.inference.names import NameIndex
 from earmark.inference.submission_format import positive_class
-from earmark.inference.text import normalise_label, unescape_formula
+from earmark.inference.text import column_key, normalise_label, unescape_formula
 from earmark.readers.columns import USUAL_NAMES
 from earmark.readers.tables import Table, header_with, read_table, whole_number
 
@@ -42,7 +42,8 @@ def read_predictions(
             raise EarmarkError(f"{path.name} {fault} {count}: {format_list(own, 5)}.")
     rows = dict(zip(meant, table.rows, strict=True))
     table = Table(path, table.header, [rows[name] for name in needed])
-    columns = _score_columns(table, table.others([name_at, fold_at or name_at]), classes, binary)
+    unused = [at for at in table.others([name_at]) if at != fold_at]
+    columns = _score_columns(table, unused, classes, binary)
     scores = pd.DataFrame({name: _numbers(table, at) for name, at in columns.items()}, needed)
     scores = scores.assign(**dict.fromkeys({*classes} - {*columns}, 1 - scores.iloc[:, 0]))
     folds = None if fold_at is None else pd.Series(table.cells(fold_at), needed).map(whole_number)
@@ -91,11 +92,14 @@ def _score_columns(
     """By class. A column such as pred_age outranks age, which then holds the true values."""
     headers = {at: unescape_formula(table.header[at]) for at in unused}
     marked = [at for at in unused if MARK.search(headers[at]) and headers[at] not in classes]
-    places = {normalise_label(header): at for at, header in headers.items()}
-    places |= {normalise_label(MARK.sub("", headers[at])): at for at in marked}
-    found = {name: places[key] for name in classes if (key := normalise_label(name)) in places}
+    if repeated := [k for k in classes if table.header.count(k) > 1]:
+        raise EarmarkError(f"{table.path.name} has two columns named {repeated[0]!r}.")
+    key = column_key if len(set(map(column_key, classes))) == len(classes) else normalise_label
+    places = {key(normalise_label(header)): at for at, header in headers.items()}
+    places |= {key(normalise_label(MARK.sub("", headers[at]))): at for at in marked}
+    found = {k: places[own] for k in classes if (own := key(normalise_label(k))) in places}
     lone = marked or list(found.values()) or unused
-    if len(lone) == 1 and (len(classes) == 1 or binary):
+    if len(lone) == 1 and (len(classes) == 1 or (binary and len(found) < 2)):
         header = MARK.sub("", headers[lone[0]])
         return {(positive_class(header, classes) if binary else None) or classes[0]: lone[0]}
     if lacking := [name for name in classes if name not in found]:
