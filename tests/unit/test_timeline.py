@@ -50,6 +50,8 @@ def test_pieces_without_their_context_make_up_the_recording(seed):
 def test_a_last_window_that_adds_little_can_be_left_out(length, starts):
     wave = Wave(np.ones(length, np.int16), 1.0)
     assert Windows(10, 10, skip_tail=3).starts(wave).tolist() == starts
+    wave.codes[-1] = -3
+    assert Windows(10, 10, skip_tail=3).starts(wave)[-1] == max(length - 10, 0)
 
 
 @pytest.fixture

@@ -48,7 +48,8 @@ class Windows:
         hop: The step from one window to the next. The default is half a window.
         shortest: The length that a short clip is padded to. The default is `length`.
         skip_quiet: Leave out windows that are more than 20 dB below the clip's loudest.
-        skip_tail: Leave out a last window that would add fewer new samples than this.
+        skip_tail: Leave out a last window that would add fewer new samples than this, unless
+            their peak is over twice that of the window before.
 
     Example:
         >>> windows = em.Windows(length=5 * 16000, hop=16000)  # 5 s, once a second, at 16 kHz
@@ -64,7 +65,9 @@ class Windows:
         """The first sample of each of a clip's windows."""
         starts = window_starts(len(wave), self.length, self.hop or max(self.length // 2, 1))
         if len(starts) > 1 and starts[-1] - starts[-2] < self.skip_tail:
-            starts = starts[:-1]
+            before, tail = np.split(np.abs(wave.codes[starts[-2] :]), [self.length])
+            if tail.max() / 2 <= before.max():
+                starts = starts[:-1]
         if not self.skip_quiet or len(starts) == 1:
             return starts
         parts = (wave.normalised(at, at + self.length) for at in starts)
