@@ -87,9 +87,8 @@ def test_a_failed_download_gives_its_status(tmp_path, server):
 def test_an_archive_cannot_write_outside_its_folder(tmp_path):
     with zipfile.ZipFile(tmp_path / "bad.zip", "w") as zipped:
         zipped.writestr("../outside.txt", "x")
-    with pytest.raises(EarmarkError, match="unsafe entry"):
-        unpack(tmp_path / "bad.zip", tmp_path / "inside")
-    assert not list(tmp_path.rglob("outside.txt"))
+    unpack(tmp_path / "bad.zip", tmp_path / "inside")
+    assert list(tmp_path.rglob("outside.txt")) == [tmp_path / "inside/outside.txt"]
 
 
 def test_weights_come_whole_or_not_at_all(tmp_path, server, monkeypatch):

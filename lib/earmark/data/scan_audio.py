@@ -9,6 +9,7 @@ from earmark.data.cache import entry_path
 from earmark.data.decoded import DECODER, decode_clip, wave_kind
 from earmark.errors import EarmarkError
 from earmark.inference.decode import UnreadableAudioError, stated_seconds
+from earmark.system import hardware
 from earmark.system.files import cache_folder, cache_path, digest, read_json, write_json
 from earmark.system.processes import spread
 
@@ -65,6 +66,7 @@ def file_stamp(path: Path) -> list[int]:
 
 
 def _inspect(path: Path, rates: Sequence[int], level: str, bounded: bool) -> Facts:
+    hardware.reuse_buffers()
     try:
         return decode_clip(path, rates, level, bounded) or NOTHING | {"problem": "empty"}
     except UnreadableAudioError as error:

@@ -3,7 +3,6 @@
 import signal
 import tempfile
 import threading
-import time
 
 import nbformat
 import papermill
@@ -13,7 +12,7 @@ from pydantic_core import to_jsonable_python
 
 from earmark.pipeline.kernel import Kernel
 from earmark.pipeline.step import Failure, Step
-from earmark.system.processes import Monitor
+from earmark.system.processes import wait_for_runner
 
 ERROR_BANNER = "papermill-error-cell-tag"
 
@@ -26,8 +25,13 @@ def run_notebook(step: Step, environment: dict[str, str], run: str) -> tuple[str
     abandoned, crash = threading.Event(), None
     with tempfile.TemporaryDirectory(prefix="earmark-") as sockets:
         kernel = Kernel(sockets, step.working_directory, environment)
-        watch = (Monitor(step.out, run), kernel, abandoned)
-        threading.Thread(target=_follow_runner, args=watch, daemon=True).start()
+
+        def end_with_runner() -> None:
+            wait_for_runner(step.out, run)
+            abandoned.set()
+            kernel.process.kill()
+
+        threading.Thread(target=end_with_runner, daemon=True).start()
         try:
             papermill.execute_notebook(
                 str(step.notebook).replace("{", "{{").replace("}", "}}"),  # it is a template
@@ -43,24 +47,18 @@ def run_notebook(step: Step, environment: dict[str, str], run: str) -> tuple[str
         except papermill.PapermillExecutionError as error:
             crash = Failure.of(None, error.ename, error.evalue)
         except DeadKernelError:
-            crash = Failure(None, f"The kernel crashed, with exit status {kernel.exit_status}.")
-            if kernel.exit_status == -signal.SIGKILL:
+            status = kernel.process.exitcode
+            crash = Failure(None, f"The kernel crashed, with exit status {status}.")
+            if status == -signal.SIGKILL:
                 crash = Failure.of(None, "MemoryError", "the kernel was killed")
         finally:
-            kernel.kill()
+            kernel.process.kill()
             if abandoned.is_set():
                 raise InterruptedError("the runner stopped")
     notebook = started[0]
     notebook.cells = [c for c in notebook.cells if ERROR_BANNER not in c.metadata.get("tags", [])]
     notebook.metadata.papermill.update(input_path=step.notebook.name, output_path=None)
     return nbformat.v4.writes(notebook) + "\n", _first_fault(notebook, crash)
-
-
-def _follow_runner(monitor: Monitor, kernel: Kernel, abandoned: threading.Event) -> None:
-    while monitor.runner_is_alive():
-        time.sleep(0.1)
-    abandoned.set()
-    kernel.kill()
 
 
 def _first_fault(notebook: NotebookNode, crash: Failure | None) -> Failure | None:

@@ -1,13 +1,14 @@
 """A Jupyter kernel of this Python, whatever a notebook asks for. On Linux it is a fork."""
 
+import multiprocessing
 import os
 import signal
-import sys
 import time
 from contextlib import suppress
+from multiprocessing.connection import Connection
 from pathlib import Path
 from queue import Empty
-from typing import Any, NoReturn
+from typing import Any
 
 from ipykernel.kernelapp import IPKernelApp
 from jupyter_client.asynchronous.client import AsyncKernelClient
@@ -18,42 +19,18 @@ from earmark.system.processes import exit_with
 
 
 def _serve(
-    parent: str, cwd: str, sockets: str, starting: str, environment: dict[str, str]
-) -> NoReturn:
-    try:
-        signal.signal(signal.SIGALRM, signal.SIG_DFL)
-        exit_with(int(parent), group=True)
-        os.chdir(cwd)
-        preload.adopt(environment)
-        app = IPKernelApp.instance()
-        options = [f"--IPKernelApp.{name}={value}" for name, value in _address(sockets).items()]
-        app.initialize([*options, "--HistoryManager.enabled=False"])
-        os.write(int(starting), b".")
-        app.start()
-    finally:
-        os._exit(1)
-
-
-def _address(sockets: str) -> dict[str, str]:
-    path = f"{sockets}/kernel"
-    return {"transport": "ipc", "ip": path, "connection_file": f"{path}.json"}
-
-
-def _start(sockets: str, cwd: Path, environment: dict[str, str]) -> int:
-    """The kernel's process id, once it listens: a client that is early waits to try again."""
-    waiting, starting = os.pipe()
-    arguments = (str(os.getpid()), str(cwd), sockets, str(starting))
-    if not preload.FORKS_SAFELY:
-        os.set_inheritable(starting, True)
-        command = [sys.executable, "-P", "-m", __name__, *arguments]
-        pid = os.posix_spawn(sys.executable, command, environment)
-    elif not (pid := os.fork()):
-        _serve(*arguments, environment)
-    os.close(starting)
-    with open(waiting, "rb", buffering=0) as pipe:
-        if not pipe.read(1):
-            raise RuntimeError("the kernel did not start")
-    return pid
+    parent: int, cwd: Path, environment: dict[str, str], options: list[str], ready: Connection
+) -> None:
+    signal.signal(signal.SIGALRM, signal.SIG_DFL)
+    exit_with(parent, group=True)
+    multiprocessing.set_start_method(None, force=True)  # the notebook may choose its own
+    os.chdir(cwd)
+    preload.adopt(environment)
+    app = IPKernelApp.instance()
+    app.initialize([*options, "--HistoryManager.enabled=False"])
+    ready.send(None)
+    app.start()
+    os._exit(1)  # without waiting for the notebook's threads
 
 
 class _Client(AsyncKernelClient):
@@ -68,9 +45,6 @@ class _Client(AsyncKernelClient):
                 return
         raise RuntimeError("the kernel did not start")
 
-    async def is_alive(self) -> bool:  # type: ignore[override]
-        return await self.parent.is_alive()  # type: ignore[union-attr]
-
 
 class Kernel(AsyncKernelManager):
     """Its sockets are files in the folder `sockets`, so kernels can't race for a port."""
@@ -78,30 +52,27 @@ class Kernel(AsyncKernelManager):
     has_kernel = True  # type: ignore[assignment]
 
     def __init__(self, sockets: str, cwd: Path, environment: dict[str, str]) -> None:
-        pid = _start(sockets, cwd, environment)
-        super().__init__(client_factory=_Client, **_address(sockets))
+        path = f"{sockets}/kernel"
+        address = {"transport": "ipc", "ip": path, "connection_file": f"{path}.json"}
+        options = [f"--IPKernelApp.{name}={value}" for name, value in address.items()]
+        context: Any = multiprocessing.get_context("fork" if preload.FORKS_SAFELY else "spawn")
+        waiting, ready = context.Pipe(duplex=False)
+        self.process = context.Process(
+            target=_serve, args=(os.getpid(), cwd, environment, options, ready)
+        )
+        with ready:
+            self.process.start()
+        try:
+            waiting.recv()  # a client that connects too early waits before it tries again
+        except EOFError:
+            raise RuntimeError("the kernel did not start") from None
+        super().__init__(client_factory=_Client, **address)
         self.load_connection_file()
-        self.pid = pid
-        self.exit_status: int | None = None
-
-    def _reap(self, options: int) -> None:
-        if self.exit_status is None and (ended := os.waitpid(self.pid, options))[0]:
-            self.exit_status = os.waitstatus_to_exitcode(ended[1])
 
     async def is_alive(self) -> bool:  # type: ignore[override]
-        self._reap(os.WNOHANG)
-        return self.exit_status is None
+        return self.process.is_alive()
 
-    def kill(self) -> None:
-        if self.exit_status is None:
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
+    _async_is_alive = is_alive  # the name that a client asks by
 
     async def shutdown_kernel(self, *_: Any, **__: Any) -> None:  # type: ignore[override]
-        self.kill()
-        self._reap(0)
-
-
-if __name__ == "__main__":
-    parent, cwd, sockets, starting = sys.argv[1:]
-    _serve(parent, cwd, sockets, starting, dict(os.environ))
+        self.process.kill()

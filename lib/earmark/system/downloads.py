@@ -1,6 +1,5 @@
 """Fetching a publisher's file: with progress, checked, and never left half-written."""
 
-import stat
 import sys
 import zipfile
 from importlib import metadata
@@ -43,13 +42,9 @@ def _reason(error: OSError) -> str:
 
 
 def unpack(archive: Path, folder: Path) -> None:
-    """Unzip into `folder`, refusing an archive with links or with paths that lead outside."""
+    """Unzip into `folder`, where `zipfile` keeps every entry and makes no links."""
     try:
         with zipfile.ZipFile(archive) as zipped:
-            for entry in zipped.infolist():
-                inside = (folder / entry.filename).resolve().is_relative_to(folder.resolve())
-                if not inside or stat.S_ISLNK(entry.external_attr >> 16):
-                    raise EarmarkError(f"{archive.name} has an unsafe entry: {entry.filename!r}")
             zipped.extractall(folder)
     except zipfile.BadZipFile as error:
         archive.unlink()

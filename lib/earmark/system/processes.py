@@ -58,11 +58,6 @@ def process_pool(workers: int) -> Executor:
     return loky.ProcessPoolExecutor(workers, initializer=_begin, initargs=(os.getpid(),))
 
 
-def _call[Result](work: Callable[..., Result], task: tuple[Any, ...]) -> Result:
-    hardware.reuse_buffers()
-    return work(*task)
-
-
 def spread[Result](
     work: Callable[..., Result], tasks: Sequence[tuple[Any, ...]]
 ) -> Generator[Result]:
@@ -78,14 +73,9 @@ def spread[Result](
     if jobs * len(tasks) >= WORTH_PROCESSES:
         backend = {"backend": "loky", "initializer": _begin, "initargs": (os.getpid(),)}
         backend |= {"inner_max_num_threads": 1, "idle_worker_timeout": 2, "max_nbytes": None}
+    warnings.filterwarnings("ignore", ".*adjusting the input task iterator")  # on closing early
     with parallel_config(**backend):
-        results = Parallel(jobs, return_as="generator")(delayed(_call)(work, t) for t in tasks)
-    try:
-        for result in results:  # noqa: UP028  `yield from` would close it outside the filter
-            yield result
-    finally:
-        with warnings.catch_warnings(action="ignore"):  # that the other tasks are cancelled
-            results.close()
+        return Parallel(jobs, return_as="generator")(delayed(work)(*task) for task in tasks)
 
 
 @contextmanager
@@ -114,19 +104,16 @@ def heartbeat(out: Path) -> Iterator[str]:
         (out / HEARTBEAT).unlink(missing_ok=True)
 
 
-class Monitor:
-    """Counts polls and not seconds, so that a laptop's sleep is not taken for the runner's end."""
+def wait_for_runner(out: Path, run: str) -> None:
+    """Return once the run's heartbeat has stopped.
 
-    def __init__(self, out: Path, run: str) -> None:
-        self.path, self.run, self.last, self.missed = out / HEARTBEAT, run, "", 0
-
-    def runner_is_alive(self) -> bool:
-        try:
-            text = self.path.read_text()
-        except FileNotFoundError:
-            return False
-        self.missed, self.last = self.missed + 1 if text == self.last else 0, text
-        return text.startswith(self.run) and self.missed < MISSED_POLLS
+    It counts polls and not seconds, so that a laptop's sleep is not taken for the runner's end.
+    """
+    last, missed = "", 0
+    with suppress(FileNotFoundError):
+        while (text := (out / HEARTBEAT).read_text()).startswith(run) and missed < MISSED_POLLS:
+            last, missed = text, missed + 1 if text == last else 0
+            time.sleep(WATCH_SECONDS)
 
 
 class WorkerDiedError(RuntimeError):
