@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from itertools import chain
 from pathlib import Path
 from tempfile import SpooledTemporaryFile
 from typing import IO, Any
@@ -35,20 +36,15 @@ def decode_clip(
 
     Equal samples have an equal `audio_id`. `bounded` refuses what is too long to be a clip.
     """
-    fingerprint, damage = xxhash.xxh3_128(), set[str]()
-    facts: dict[str, Any] = {}
-    count, silent = 0, True
-
-    def noted() -> Iterator[decode.Block]:
-        for block in decode.blocks(path, bounded=bounded, damage=damage):
-            if not facts:
-                facts.update(rate=block.rate, channels=block.samples.shape[1], codec=block.codec)
-                fingerprint.update(str(block.rate).encode())
-            yield block
+    damage = set[str]()
+    blocks = decode.blocks(path, bounded=bounded, damage=damage)
+    if (first := next(blocks, None)) is None:
+        return {}
+    fingerprint, count, silent = xxhash.xxh3_128(str(first.rate).encode()), 0, True
 
     def counted() -> Iterator[decode.Block]:
         nonlocal count, silent
-        for block in waves.downmixed(noted(), level):
+        for block in waves.downmixed(chain([first], blocks), level):
             count, silent = count + len(block.samples), silent and not block.samples.any()
             fingerprint.update(block.samples.data)
             yield block
@@ -68,7 +64,8 @@ def decode_clip(
         for rate, spool in spools.items():
             _save(spool, cache.entry_path(wave_kind(rate, level), audio_id), rate, level)
     problem = f"damaged: {', and '.join(sorted(damage))}" if damage else ""
-    facts |= {"audio_id": audio_id, "seconds": round(count / facts["rate"], 4)}
+    facts = {"rate": first.rate, "channels": first.samples.shape[1], "codec": first.codec}
+    facts |= {"audio_id": audio_id, "seconds": round(count / first.rate, 4)}
     return facts | {"problem": "silent" if silent else problem}
 
 

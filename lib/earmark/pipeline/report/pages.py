@@ -1,4 +1,4 @@
-"""The cells of an executed notebook as self-contained HTML, by nbconvert. Equations are MathML."""
+"""The cells of an executed notebook as self-contained HTML. Equations are MathML."""
 
 import base64
 import html
@@ -8,10 +8,10 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import jinja2
 import nbformat
 from bs4 import BeautifulSoup
 from latex2mathml.converter import convert
-from nbconvert import TemplateExporter
 from nbconvert.filters import strip_ansi
 from nbconvert.filters.markdown_mistune import IPythonRenderer, MarkdownWithMath
 from pygments import highlight
@@ -19,8 +19,6 @@ from pygments.formatters import HtmlFormatter
 from pygments.lexers import PythonLexer
 
 CODE_STYLE = HtmlFormatter().get_style_defs(".source pre")
-PREFERRED = ["text/html", "text/markdown", "image/svg+xml", "text/latex"]
-PREFERRED += ["image/png", "image/jpeg", "text/plain"]
 PNG_WIDTH = slice(16, 20)  # where a PNG's header has it
 SMALLEST_SCALE = 0.65  # on a phone, a picture scrolls sideways rather than shrink further
 ACTIVE = ["script", "iframe", "object", "embed", "meta", "base", "link", "form"]
@@ -30,28 +28,15 @@ MAYBE_ACTIVE = re.compile(rf"<({'|'.join(ACTIVE)})|[\s\"'/]on[a-z]+\s*=", re.IGN
 def cells_html(path: Path) -> str:
     """A notebook that is cut short raises ValueError."""
     notebook = nbformat.v4.to_notebook_json(json.loads(path.read_text(encoding="utf-8")))
-    code = [cell for cell in notebook.cells if cell.cell_type == "code"]
-    injected = any("injected-parameters" in cell.metadata.get("tags", []) for cell in code)
-    for number, cell in enumerate(code, 1):
-        overridden = injected and "parameters" in cell.metadata.get("tags", [])
-        cell.metadata.update(number=number, overridden=overridden)
-    return _exporter().from_notebook_node(notebook)[0]
+    return _template().render(cells=notebook.cells)
 
 
 @cache
-def _exporter() -> TemplateExporter:
-    exporter = TemplateExporter(
-        raw_template=Path(__file__).with_name("notebook.html.j2").read_text(encoding="utf-8"),
-        template_name="base",
-        default_preprocessors=[],
-        exclude_raw=True,
-    )
-    filters = {"markdown": _markdown, "python": _python, "inert": _inert, "image": _image}
-    exporter.filters = filters | {
-        "plain": lambda text: html.escape(strip_ansi(text)),
-        "filter_data_type": lambda data: [kind for kind in PREFERRED if kind in data][:1],
-    }
-    return exporter
+def _template() -> jinja2.Template:
+    templates = jinja2.Environment(autoescape=True)
+    templates.filters |= {"markdown": _markdown, "python": _python, "inert": _inert}
+    templates.filters |= {"strip_ansi": strip_ansi, "least_width": _least_width}
+    return templates.from_string(Path(__file__).with_name("notebook.html.j2").read_text("utf-8"))
 
 
 class _Renderer(IPythonRenderer):
@@ -91,17 +76,12 @@ def _python(source: str) -> str:
     return highlight(source, PythonLexer(), HtmlFormatter(nowrap=True))
 
 
-def _image(output: dict[str, Any], kind: str) -> str:
-    data = output["data"][kind]
-    encoded = base64.b64encode(data.encode()).decode() if kind == "image/svg+xml" else data
-    facts = output["metadata"].get(kind, {})
-    width = facts.get("width", 0)
+def _least_width(output: dict[str, Any], kind: str) -> int:
+    """In pixels, for a picture of this kind."""
+    width = output["metadata"].get(kind, {}).get("width", 0)
     if kind == "image/png" and not width:
-        width = int.from_bytes(base64.b64decode(data[:32])[PNG_WIDTH])
-    return (
-        f'<img alt="{html.escape(facts.get("alt", ""))}" src="data:{kind};base64,'
-        f'{html.escape(encoded)}" style="min-width: {int(width) * SMALLEST_SCALE:.0f}px">'
-    )
+        width = int.from_bytes(base64.b64decode(output["data"][kind][:32])[PNG_WIDTH])
+    return round(int(width) * SMALLEST_SCALE)
 
 
 def _inert(fragment: str) -> str:
