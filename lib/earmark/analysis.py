@@ -93,7 +93,7 @@ def open_analysis(
     only_folds: list[int] | None = None,
     *,
     notebook: dict[str, Any],
-    kind: str = "classes",
+    kind: str = "",
 ) -> Analysis:
     """Open an experiment's trained members, to score and blend them.
 
@@ -105,6 +105,7 @@ def open_analysis(
         only_folds: The folds to use. By default, those that the members share.
         notebook: The notebook's `globals()`.
         kind: The kind of target that the notebook is written for, "classes", "numbers" or "events".
+            By default, an experiment of any kind can be named.
 
     Returns:
         An `Analysis`. Its `target` has `score(oof)`, `interval(oof)` and `gain(oof, over)`.
@@ -113,9 +114,9 @@ def open_analysis(
         analysis = em.open_analysis("outputs/quick-demo", notebook=globals())
         analysis.target.score(analysis.blend(fitted=True).oof)
     """
-    experiment = open_trained(out, data, notebook=notebook, kind=kind)
+    experiment = open_trained(out, data, notebook=notebook, kind=kind or "classes")
     target, results = target_of(experiment.dataset), experiment.out
-    if target.kind != kind:
+    if kind and target.kind != kind:
         raise EarmarkError(
             f"This notebook analyses {kind}, and {experiment.out} has {target.kind}. "
             f"Open {target.audit or target.ensemble} instead."

@@ -7,6 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 from helpers import ROOT, TOY_CODE, assert_clean, beeps, earmark, tones, toy_recipe
+from sklearn.linear_model import Ridge
+from sklearn.model_selection import PredefinedSplit, cross_val_predict
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import earmark as em
 from earmark.commands.compare import find_results, parameter_differences, score_differences
@@ -196,3 +200,21 @@ def test_a_detector_of_release_0_2_is_imported_and_finds_the_same_events(tmp_pat
     ours, theirs = (em.load(k).events(recording) for k in (out, tmp_path / "detector"))
     assert len(ours) == 8
     pd.testing.assert_frame_equal(ours, theirs)
+
+
+def test_a_stacker_of_numbers_removes_a_bias_and_never_sees_its_fold(tmp_path):
+    data = tones(tmp_path / "data", labels=[f"{20.5 + 2 * k}" for k in range(3)], each=10)
+    truth = table(data / "train.csv").assign(label=lambda own: own["label"] + np.arange(30) / 10)
+    truth.to_csv(data / "train.csv")
+    truth.assign(pred=2 * truth["label"] - 60).to_csv(tmp_path / "oof.csv")
+    (tmp_path / "test.csv").write_text("id,pred\nt2,-12\nt1,-16\nt0,-20\n")
+    mate = {"oof": "oof.csv", "test": "test.csv"}
+    recipe_of(tmp_path, mate=mate, stack={"notebook": "15_stack", "after": "mate"})
+    earmark("run", tmp_path / "all.yaml", "--data", data, "--out", (out := tmp_path / "all"))
+    assert table(out / "submission.csv").iloc[:, 0].tolist() == pytest.approx([20, 22, 24], abs=0.5)
+    folds, features = Dataset.load(out).train["fold"], table(tmp_path / "oof.csv")[["pred"]]
+    ridge, errors = make_pipeline(StandardScaler(), Ridge(1)), truth["label"] - features["pred"]
+    split = PredefinedSplit(folds[truth.index].astype(int))
+    expected = features["pred"] + cross_val_predict(ridge, features, errors, cv=split)
+    stacked = table(out / "members/stack-16000/oof.csv").iloc[:, 0]
+    np.testing.assert_allclose(stacked[truth.index], expected, atol=1e-3)
