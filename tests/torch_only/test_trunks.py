@@ -94,7 +94,7 @@ def test_yamnet_in_8_bits_is_small_and_cannot_overflow_without_vnni(made_up_int8
     graph = onnx.load(made_up_int8.graph).graph
     weights = [onnx.numpy_helper.to_array(x) for x in graph.initializer if len(x.dims) > 1]
     levels = [x for x in weights if x.dtype == np.int8]
-    assert len(levels) == 22  # the 27 convolutions, less five depthwise ones in float32
+    assert len(levels) == 24  # the 27 convolutions, less three depthwise ones in float32
     for x in levels:  # depthwise kernels multiply in 32 bits, and the first layer's is not one
         if x is levels[0] or x.shape[1] > 1:
             assert 2 * 255 * int(np.abs(x).max()) < 2**15

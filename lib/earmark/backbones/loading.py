@@ -4,7 +4,6 @@ import importlib
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import TypeVar
 
 import safetensors.torch
 import torch
@@ -13,8 +12,6 @@ from torch import nn
 from earmark.backbones.base import Trunk
 from earmark.backbones.weights import PUBLISHED, is_graph, locate, own_weights
 from earmark.errors import EarmarkError
-
-Module = TypeVar("Module", bound=nn.Module)
 
 
 def open_trunk(

@@ -20,7 +20,7 @@ UNCLIPPED = 0.95  # the share of generated windows whose peaks are within range
 EQUALISING = 0.7  # 1 would give each channel its own range, and 0 its layer's
 # Later layers are up to 30 times as active on outdoor noise as on music, so no fixed range suits
 # both. There, each position's inputs are scaled to their own peak as the graph runs.
-LAST_CALIBRATED = 9
+LAST_CALIBRATED = 11
 
 
 class _Builder:

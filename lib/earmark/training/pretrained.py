@@ -67,18 +67,13 @@ def frozen_trunk(
         raise EarmarkError(f"embedding_tensor is for an ONNX file, and the trunk is {name}.")
     code = code_digest(*sorted(path for own in CONVERTING_CODE for path in PACKAGE.glob(own)))
     kind = name if name in PUBLISHED else is_graph(name)
-    key = digest(kind, content_digest(found), sample_rate, chunk_seconds, embedding_tensor, code)
-    record = cache_path("fetched", f"{key}.json")
+    settings = (sample_rate, chunk_seconds, embedding_tensor)
+    record = cache_path("fetched", f"{digest(kind, content_digest(found), settings, code)}.json")
     with FileLock(record.with_name(f".{record.name}.lock")):
         facts = read_json(record)
         path = record.with_name(facts.get("graph", "none"))
         if not path.exists() or facts["bytes"] != path.stat().st_size:
-            if is_graph(name):
-                graph, windows, note = _cut(
-                    name, found, sample_rate, chunk_seconds, embedding_tensor
-                )
-            else:
-                (graph, windows), note = _converted(name, found, chunk_seconds), ""
+            graph, windows, note = _converted(name, found, *settings)
             path = stages.save_graph(graph, record.with_name(f"{stages.content_name(graph)}.onnx"))
             facts = vars(windows) | {"note": note, "graph": path.name, "bytes": path.stat().st_size}
             write_json(record, facts)
@@ -90,9 +85,17 @@ def frozen_trunk(
     return PretrainedTrunk(path, windows, "features", run, note=facts["note"])
 
 
-def _cut(
+def _converted(
     name: str, found: Path, rate: int, chunk_seconds: float | None, tensor: str
 ) -> tuple[Any, Windows, str]:
+    if name == "yamnet":
+        from earmark.backbones import loading, yamnet_int8
+
+        yamnet: Any = loading.build(name, found, chunk_seconds)
+        return yamnet_int8.graph(yamnet), yamnet.windows, ""
+    if not is_graph(name):
+        stage, windows = _as_stage(name, found, chunk_seconds)
+        return frozen.trunk_graph(stage, windows, stage.names), windows, ""
     published = PUBLISHED.get(name)
     if not (seconds := published.seconds if published else chunk_seconds):
         raise EarmarkError(f"{found.name} needs `chunk_seconds`, the length of its window.")
@@ -100,16 +103,6 @@ def _cut(
     graph, note = onnx_file.cut_to_embedding(found, tensor)
     peak = published.peak if published else None
     return onnx_file.as_trunk(graph, windows.length, peak), windows, note
-
-
-def _converted(name: str, found: Path, chunk_seconds: float | None) -> tuple[Any, Windows]:
-    if name == "yamnet":
-        from earmark.backbones import loading, yamnet_int8
-
-        yamnet: Any = loading.build(name, found, chunk_seconds)
-        return yamnet_int8.graph(yamnet), yamnet.windows
-    stage, windows = _as_stage(name, found, chunk_seconds)
-    return frozen.trunk_graph(stage, windows, stage.names), windows
 
 
 def _as_stage(name: str, found: Path, chunk_seconds: float | None) -> tuple[Any, Windows]:
