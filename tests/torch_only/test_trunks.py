@@ -26,6 +26,7 @@ from earmark.inference.waves import Wave
 from earmark.readers.demo import write_wav
 from earmark.tagger import Tagger
 from earmark.training.pretrained import frozen_trunk
+from earmark.training.ridge import Ridge
 
 pytestmark = pytest.mark.filterwarnings("ignore:At least one mel filter")
 
@@ -98,6 +99,16 @@ def test_yamnet_in_8_bits_is_small_and_cannot_overflow_without_vnni(made_up_int8
     for x in levels:  # depthwise kernels multiply in 32 bits, and the first layer's is not one
         if x is levels[0] or x.shape[1] > 1:
             assert 2 * 255 * int(np.abs(x).max()) < 2**15
+
+
+def test_a_head_on_yamnets_features_is_saved_in_16_bits_and_gives_the_same_logits():
+    random = np.random.default_rng(0)
+    features, targets = random.random((30, 6656), "f") + 5, np.eye(3)[np.arange(30) % 3]
+    linear = Ridge(features, np.arange(30)).fit(targets, 1e-3)
+    graph = linear.to_onnx([], 18).SerializeToString()
+    assert len(graph) < 2.1 * linear.weights.size
+    assert Graph(graph)({"x": features})["y"] == pytest.approx(linear(features), abs=1e-4)
+    assert linear(features) == pytest.approx(targets, abs=0.01)
 
 
 def test_a_windows_features_do_not_depend_on_its_batch(made_up_int8):

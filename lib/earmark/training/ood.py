@@ -64,7 +64,8 @@ def with_familiarity(
         related = train.groups[:, None] == train.groups
         known = np.append(known, ood.similarity(np.where(related, 0, examples @ examples.T)))
     path = network.files[-1].with_suffix(".examples.npy")
-    np.save(path, np.vstack([noise, examples]).astype(np.float16))
+    kept = np.vstack([noise, examples])  # only their directions count, so 8 bits are enough
+    np.save(path, np.rint(127 * kept / (np.abs(kept).max(axis=1)[:, None] + 1e-12)).astype(np.int8))
     if len(known):
         threshold = float(np.quantile(known, 1 - KNOWN_KEPT, method="weibull"))
         spread = float(known.std()) + 1e-3

@@ -24,6 +24,7 @@ from earmark.training import frozen, stages
 PACKAGE = Path(__file__).parents[1]
 CONVERTING_CODE = ["backbones/*.py", "training/pretrained.py", "training/stages.py"]
 CONVERTING_CODE += ["data/mel.py", "readers/synth.py"]
+YAMNET_TAIL = 2080  # samples; its 0.975 s windows leave less than this of a clip of 1 to 5 s
 
 
 @dataclass(frozen=True)
@@ -81,7 +82,8 @@ def frozen_trunk(
     if hardware.gpus() and not is_graph(name) and name != "yamnet":  # its graph alone has 8 bits
         stage = _as_stage(name, found, chunk_seconds)[0]
         run = stage.outputs if hardware.device() != "CPU" else None
-    windows = Windows(facts["length"], facts["length"], facts["shortest"], skip_quiet=True)
+    length, tail = facts["length"], YAMNET_TAIL if name == "yamnet" else 0
+    windows = Windows(length, length, facts["shortest"], skip_quiet=True, skip_tail=tail)
     return PretrainedTrunk(path, windows, "features", run, note=facts["note"])
 
 

@@ -10,7 +10,8 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import helper, numpy_helper
+from ml_dtypes import bfloat16
+from onnx import TensorProto, helper, numpy_helper
 
 from earmark.backbones.onnx_file import floats
 from earmark.inference.logits import log_loss, probabilities
@@ -18,6 +19,7 @@ from earmark.training import stages
 
 MAX_EXACT_CLIPS = 4000  # with more, a third of the groups is left out at a time
 INNER_FOLDS = 3
+WIDE = 4096  # features; over so many, 16-bit weights halve a file and their errors average out
 
 
 @dataclass(frozen=True)
@@ -32,15 +34,17 @@ class Linear:
         return features @ self.weights + self.bias
 
     def to_onnx(self, examples: list[np.ndarray], opset: int) -> Any:
-        values = [
-            numpy_helper.from_array(x.astype(np.float32), name) for name, x in vars(self).items()
-        ]
+        short = self.weights.astype(bfloat16)
+        stored = short if (short == self.weights).all() else self.weights
+        bias = numpy_helper.from_array(self.bias.astype(np.float32), "bias")
+        values = [numpy_helper.from_array(stored, "stored"), bias]
+        cast = helper.make_node("Cast", ["stored"], ["weights"], to=TensorProto.FLOAT)
         node = helper.make_node("Gemm", ["x", "weights", "bias"], ["y"])
         ends = [
             floats(name, "windows", size)
             for name, size in zip("xy", self.weights.shape, strict=True)
         ]
-        return stages.graph_of([node], ends[:1], ends[1:], values)
+        return stages.graph_of([cast, node], ends[:1], ends[1:], values)
 
 
 class Ridge:
@@ -125,6 +129,8 @@ class Ridge:
     def linear(self, weights: np.ndarray, bias: np.ndarray) -> Linear:
         """From weights on the standardised features, the same map on the given ones."""
         weights = weights * np.reshape(self.scale, (-1, 1))
+        if len(weights) > WIDE:
+            weights = weights.astype(bfloat16).astype(float)
         return Linear(weights.astype(np.float32), (bias - self.centre @ weights).astype(np.float32))
 
     def fit(
