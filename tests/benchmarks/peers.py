@@ -68,7 +68,7 @@ def cross_validate(kind, embed, data, head):
         )
     several = "labels" in table
     y = table["labels"].str.get_dummies(",").to_numpy() if several else table["label"].to_numpy(str)
-    linear = linear_model.LogisticRegression(C=0.01 if several else 0.1, max_iter=1000)
+    linear = linear_model.LogisticRegression(alpha=100 if several else 10, max_iter=1000)
     linear = multiclass.OneVsRestClassifier(linear) if several else linear
     linear = linear_model.RidgeClassifier(1000) if kind == "whisper" else linear
     probe = pipeline.make_pipeline(preprocessing.StandardScaler(), linear)
