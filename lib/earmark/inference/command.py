@@ -69,6 +69,8 @@ def over_time(ensemble: Ensemble, files: Files, given: argparse.Namespace) -> di
 
 def submit(ensemble: Ensemble, files: Files, given: argparse.Namespace) -> None:
     sample = submitting.Sample.read(given.like)
+    asked = submitting.recordings_named(sample.rows, files)  # other files need no metadata
+    tagging.with_metadata(ensemble, list(asked.values()) or files, given.metadata)
     rows = list(submitting.submission(ensemble, sample, files))
     outputs.save(given.csv, [outputs.csv_text(rows, sample.delimiter)], "csv")
     print(printable(f"Wrote {len(rows) - 1:,} rows to {given.csv}."))
@@ -149,7 +151,8 @@ def run(
             files = [tagging.Recording(sys.stdin.buffer.read(), name="stdin")]
         else:
             files = tagging.listed(given.audio, may_be_empty=bool(given.like))
-        files = tagging.with_metadata(ensemble, files, given.metadata)
+        if not given.like:
+            tagging.with_metadata(ensemble, files, given.metadata)
         if given.timeline:
             return over_time(ensemble, files, given)
         if given.events:

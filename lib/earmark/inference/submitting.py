@@ -51,12 +51,12 @@ def submission(ensemble: Ensemble, sample: Sample, files: list[Recording]) -> It
         shape, nothing = submission_format.Shape("numbers"), np.array(numbers.means)
     submission_format.asked_classes(shape, sample.header, classes)  # refuses another task's sample
     window = submission_format.window_seconds(sample.rows)
-    named = _named(sample.rows, files)
+    named = recordings_named(sample.rows, files)
     is_row_id = sample.header[0].casefold().replace("_", "") == "rowid"
     if not files:
         warn("There is no test audio, so the submission has the sample's rows, with no findings.")
         rows, scores = sample.rows, Scores()
-    elif window and not named and (is_row_id or _named(last_ends(sample.rows), files)):
+    elif window and not named and (is_row_id or recordings_named(last_ends(sample.rows), files)):
         rows, scores = _by_window(ensemble, sample.rows, window, files)
     else:
         rows, scores = _by_file(ensemble, sample.rows, named, files)
@@ -70,7 +70,7 @@ def submission(ensemble: Ensemble, sample: Sample, files: list[Recording]) -> It
     yield from ([name, *row] for name, row in zip(rows, cells, strict=True))
 
 
-def _named(names: Iterable[str], files: list[Recording]) -> dict[str, Recording]:
+def recordings_named(names: Iterable[str], files: list[Recording]) -> dict[str, Recording]:
     """The recording of each name that has one."""
     by_path = {file.path.as_posix(): file for file in files}
     return {name: by_path[path] for name, path in NameIndex(by_path).find_all(names).items()}
@@ -102,7 +102,7 @@ def _by_window(
 ) -> tuple[list[str], Scores]:
     """A row for each window of each recording, or the sample's rows, and their scores."""
     asked, by_stem = last_ends(sample), dict[str, Recording]()
-    spellings = {file.name: name for name, file in _named(asked, files).items()}
+    spellings = {file.name: name for name, file in recordings_named(asked, files).items()}
     for file in files:
         if (name := spellings.get(file.name, file.path.stem)) in by_stem:
             raise EarmarkError(f"{by_stem[name].path} and {file.path} would have the same rows.")
