@@ -18,7 +18,7 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-DATA_HELP = "A folder, a labels table, or one of: demo, esc10, esc50, fsdkaggle2018."
+DATA_HELP = "A folder, a table, or: demo, demo-events, demo-numbers, esc10, esc50, fsdkaggle2018."
 Changes = Annotated[
     list[str] | None,
     typer.Option("--set", metavar="KEY=VALUE", help="Change a setting. May be repeated."),

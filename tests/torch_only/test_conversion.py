@@ -46,6 +46,13 @@ def test_an_architecture_is_exported_once_and_each_copy_keeps_its_own_weights(ki
         monkeypatch.setattr(torch.onnx, "export", None)
 
 
+def test_a_transformer_encoder_converts():
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(10, 2, 16, batch_first=True), 1)
+    network = nn.Sequential(nn.Unflatten(1, (4, 10)), encoder, nn.Flatten())
+    expected = network.eval()(torch.tensor(EXAMPLES[1])).detach().numpy()
+    assert result_of(graph_of(network)) == pytest.approx(expected, abs=1e-4)
+
+
 def test_any_edit_gives_a_new_graph_with_a_new_name():
     ramp = torch.arange(40.0)
     bent = torch.cat([ramp[:20], ramp[20:] + 1])

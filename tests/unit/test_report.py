@@ -64,7 +64,7 @@ def test_a_page_keeps_every_kind_of_output_and_runs_nothing(dataset, tmp_path):
         found.strong.text == "strong" and found.select("math msup") and found.select("math mfrac")
     )
     assert all(f"<u>{word}</u>" in found.text for word in ("plain", "printed", "raised", "prose"))
-    assert "fallback" not in found.text and "m-8000, 8,000 Hz, fold 2" in found.header.text
+    assert "fallback" not in found.text and "m-8000, fold 2" in found.header.text
     assert found.text.index("steps = 7") < found.text.index("steps = 100")
     assert start.select_one(".error a")["href"] == "t.html#cell-3"
     assert "show" in found.select_one("#cell-3").text and "犬" in start.text

@@ -87,6 +87,14 @@ def test_arrows_move_on_after_a_class_is_chosen(tab, tmp_path):
     assert verdicts(page, tmp_path) == ["low", "yes", ""]
 
 
+def test_the_first_key_answers_the_first_unanswered_hit(tab, tmp_path):
+    page = tab()
+    press(page, "y")
+    page.reload()
+    press(page, "n")
+    assert verdicts(page, tmp_path) == ["yes", "no", ""]
+
+
 def test_an_answer_survives_a_reload_and_the_same_key(tab, tmp_path):
     page = tab()
     press(page, "Space", "y", "n")

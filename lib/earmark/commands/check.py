@@ -18,7 +18,7 @@ def check(data: str, csv: Path | None, changes: Sequence[str]) -> None:
     settings = data_settings(changes)
     layout = read_layout(data, settings.data)
     files = len({row.path for row in layout.listings})
-    print_lines([f"The labels of {files:,} files are in order."])
+    print_lines([f"Read the labels of {files:,} files."])
     with decoding_bar() as progress:
         dataset = read_dataset(layout, settings.data, fold_count=settings.folds, progress=progress)
     print_facts(dataset.summary())

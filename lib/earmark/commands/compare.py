@@ -135,7 +135,7 @@ def score_differences(results: dict[str, Result], *, over_first: bool) -> tuple[
             rows[label] = _scores(leader.target, constant)
     baseline = "the first row" if over_first else "the best on the same data"
     caption.append(
-        "First blends, out of fold; low and high bound 95% intervals. "
+        "Each experiment's first blend, out of fold; low and high bound 95% intervals. "
         f"Each gain is over {baseline}, on the clips that the two share."
     )
     return pd.DataFrame(list(rows.values()), list(rows), columns), "\n".join(caption)

@@ -51,6 +51,6 @@ def time_estimate(ensemble: Ensemble) -> str:
     minutes = elapsed * FILES * FILE_SECONDS / (cores * SAMPLE_SECONDS) / 60
     return (
         f"{FILES} one-minute files take about {minutes:,.1f} minutes on {cores} of this machine's "
-        f"cores, against BirdCLEF's limit of {LIMIT_MINUTES}. That is scaled from "
+        f"cores (BirdCLEF allows {LIMIT_MINUTES}). That is scaled from "
         f"{cores * SAMPLE_SECONDS} s of generated audio, and Kaggle's cores may be slower."
     )

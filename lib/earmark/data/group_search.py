@@ -100,7 +100,8 @@ def _with_found_groups(dataset: Dataset, folds: int) -> Dataset:
         what = f"their {found.name}" if rules[found.name][0] in ("column", "folder") else found.name
         return (
             f"Clips that share {what} ({_examples(values[found.name])}) sound alike: "
-            f"{found.same:.0%} of nearest neighbours do, against {found.chance:.0%} by chance."
+            f"{found.same:.0%} of clips share it with their most similar clip, "
+            f"against {found.chance:.0%} by chance."
         )
 
     if too_coarse:

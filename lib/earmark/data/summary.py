@@ -21,7 +21,9 @@ def summary(dataset: Dataset) -> dict[str, str]:
         counts = dataset.targets(train["label"]).sum(axis=0)
         sizes = " to ".join(f"{count:,.0f}" for count in sorted({counts.min(), counts.max()}))
         kind = "several labels per clip" if dataset.multilabel else "one label per clip"
-        facts["training clips"] = f"{size}, {train['verified'].sum():,} verified"
+        facts["training clips"] = size
+        if not train["verified"].all():
+            facts["training clips"] += f", {train['verified'].sum():,} verified"
         labelled = (test["label"] != "").sum()
         facts["test clips"] = f"{len(test):,}, {labelled:,} with labels" if len(test) else "none"
         names = format_list(dataset.classes, 12)

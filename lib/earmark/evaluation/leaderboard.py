@@ -128,7 +128,7 @@ def _judge(
         if target.gain(oofs[winner], over=blends[best].oof)["low"] > 0:
             answer.append(f"Better still, add a blend of {winner} alone to the recipe.")
     else:
-        answer.append("To use the model elsewhere, run earmark export.")
+        answer.append("To use the model elsewhere, run: earmark export OUT model")
     verdict = {"winner": None if np.isnan(value) else winner, "submit": file}
     return verdict | {"answer": answer, "warnings": warnings + said["warnings"]}
 

@@ -122,7 +122,9 @@ def find(
         total = f"{sum(counts.values()):,} events in {len(files) - len(failed):,} recordings"
         each = format_list(f"{label} {count:,}" for label, count in counts.items())
         print(printable(f"Wrote {total} to {given.events}" + (f": {each}." if each else ".")))
-        if given.review:
+        if given.review and not counts:
+            print("There is nothing to review, so no page was written.")
+        elif given.review:
             hits = review.chosen(found, given.most or arguments.MOST_REVIEWED)
             page = review.page(ensemble, hits, sum(counts.values()), warn, next_round)
             written.write(given.review, page, "review")

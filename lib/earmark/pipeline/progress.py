@@ -9,6 +9,7 @@ from rich.progress import BarColumn, Progress, TaskID, TextColumn
 
 from earmark.data import scan_audio
 from earmark.data.out_folder import PROGRESS
+from earmark.errors import format_list
 from earmark.pipeline.step import Failure, Step
 from earmark.system.files import read_json
 from earmark.system.terminal import console, duration
@@ -112,7 +113,7 @@ class Board:
         self.bars.update(self.total, completed=self.finished, note=left)
         is_news = bool(left) and not self.spoke_of_time
         if not console.is_terminal and (is_news or now - self.spoke > QUIET_SECONDS):
-            self._say("; ".join(notes) or "still running")
+            self._say("; ".join(notes) or f"Running {format_list(self.tasks, 3)}")
 
     def finish(self, step: Step, failure: Failure | None) -> None:
         self.finished += 1

@@ -54,10 +54,12 @@ class Roles:
 
     def ask_for_label(self, among: list[int]) -> None:
         names = [self.table.header[at] for at in among]
+        fewest = min(among, key=lambda at: len(set(self.table.cells(at))))  # unlike a row's id
         self.at.pop("label", None)
         self.questions["label"] = (
             f"Which column of {self.path.name} holds the labels: {format_list(names, 8, ' or ')}? "
-            f"Call it label, or name it, as in --set 'data.columns.label={names[0]}'"
+            f"If it is {self.table.header[fewest]}, rename it to label, or use "
+            f"--set 'data.columns.label={self.table.header[fewest]}'"
         )
 
     def find_files(self, is_recording: Callable[[str], bool], but: Collection[int] = ()) -> bool:

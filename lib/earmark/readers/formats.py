@@ -154,8 +154,9 @@ def _read_headerless(path: Path, named: Columns, is_recording: Matcher) -> Found
             if is_named or not _is_doubtful(table):
                 return table, form._replace(name=name, has_header=False)
     doubt = (
-        f"{path.name} has no header, and its columns could be read in several ways. Add a header, "
-        "or name them in order: --set data.columns.header=start,end,duration,label "
+        f"{path.name} has no header, and its {len(usual)} columns could be read in several ways. "
+        "Add a header, or name all of them in order, with any word for one that is unused. "
+        "For four: --set data.columns.header=start,end,duration,label "
         "(for Sonic Visualiser, start,value,duration,label)"
     )
     return (

@@ -225,6 +225,7 @@ class TorchStage:
     def _export(self, examples: list[np.ndarray], opset: int) -> onnx.ModelProto:
         """The graph with its weights as further inputs, so that optimising can't fold them in."""
         sizes = enumerate(stages.common_shape(examples))
+        torch.backends.mha.set_fastpath_enabled(False)  # ONNX has no fused transformer layer
         with self._evaluating() as module, _silence():
             program: Any = torch.onnx.export(
                 module if device().type == "cpu" else copy.deepcopy(module).cpu(),
