@@ -35,8 +35,9 @@ class Tagger:
     def __init__(self, ensemble: Ensemble, max_bytes: int = MAX_BYTES) -> None:
         self.ensemble, self.classes, self.max_bytes = ensemble, ensemble.classes, max_bytes
 
-    def _listed(self, audio: Audio, sample_rate: int | None) -> list[Recording]:
-        return tagging.listed(audio, sample_rate, max_bytes=self.max_bytes)
+    def _listed(self, audio: Audio, sample_rate: int | None, metadata: Any) -> list[Recording]:
+        recordings = tagging.listed(audio, sample_rate, max_bytes=self.max_bytes)
+        return tagging.with_metadata(self.ensemble, recordings, metadata)
 
     def predict(
         self,
@@ -66,9 +67,7 @@ class Tagger:
         """
         import pandas as pd
 
-        recordings = tagging.with_metadata(
-            self.ensemble, self._listed(audio, sample_rate), metadata
-        )
+        recordings = self._listed(audio, sample_rate, metadata)
         clips = tagging.whole_clips(self.ensemble, recordings)
         rows = tagging.tag(self.ensemble, clips, closed_set)
         names, missing = [own.name for own in recordings], np.full(len(self.classes), np.nan)
@@ -90,7 +89,7 @@ class Tagger:
         """
         import pandas as pd
 
-        recordings = self._listed(audio, sample_rate)
+        recordings = tagging.listed(audio, sample_rate, max_bytes=self.max_bytes)
         parts = [
             pd.DataFrame(self.ensemble.embeddings(batch), pd.Index(names, name="fname"))
             for names, batch in tagging.batched(tagging.whole_clips(self.ensemble, recordings))
@@ -129,9 +128,7 @@ class Tagger:
         """
         import pandas as pd
 
-        recordings = tagging.with_metadata(
-            self.ensemble, self._listed(audio, sample_rate), metadata
-        )
+        recordings = self._listed(audio, sample_rate, metadata)
         if len(recordings) != 1:
             raise EarmarkError("A timeline is of one recording. Call it once for each.")
         work = partial(timeline, window=window, hop=hop, threshold=threshold, closed_set=closed_set)
@@ -172,9 +169,7 @@ class Tagger:
         """
         import pandas as pd
 
-        recordings = tagging.with_metadata(
-            self.ensemble, self._listed(audio, sample_rate), metadata
-        )
+        recordings = self._listed(audio, sample_rate, metadata)
         work = partial(find_events, threshold=threshold, window=window, hop=hop)
         results = tagging.each(self.ensemble, work, recordings)
         found = {recording.name: events for recording, events in results}

@@ -37,13 +37,10 @@ def test_windows_do_not_depend_on_how_the_audio_arrives(seed):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_pieces_without_their_context_make_up_the_recording(seed):
+def test_pieces_make_up_the_recording(seed):
     samples, parts = arriving(seed)
-    middles = [
-        piece.samples[1000][200 if piece.start else 0 : None if piece.is_last else -200]
-        for piece in cut_stream(parts, 1.0, 1.0, context=0.2)
-    ]
-    assert np.concatenate(middles).tolist() == samples.tolist()
+    pieces = [piece.samples[1000] for piece in cut_stream(parts, 1.0, 1.0)]
+    assert np.concatenate(pieces).tolist() == samples.tolist()
 
 
 @pytest.mark.parametrize(("length", "starts"), [(5, [0]), (22, [0, 10]), (23, [0, 10, 13])])

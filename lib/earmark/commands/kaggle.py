@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from earmark.inference import review, submitting, tagging
+from earmark.inference import decode, submitting, tagging
 from earmark.inference.ensemble import Ensemble
 from earmark.inference.progress import warn
 from earmark.system import hardware
@@ -44,7 +44,7 @@ def time_estimate(ensemble: Ensemble) -> str:
         noise = np.random.default_rng(0).normal(0, 0.05, seconds * RATE)  # no window is quiet
         with tempfile.TemporaryDirectory() as folder:
             for number in range(cores):
-                Path(folder, f"{number}.mp3").write_bytes(review.mp3(noise, RATE))
+                Path(folder, f"{number}.mp3").write_bytes(decode.mp3(noise, RATE))
             began = time.perf_counter()
             list(submitting.submission(ensemble, sample, tagging.listed(folder)))
             elapsed = time.perf_counter() - began

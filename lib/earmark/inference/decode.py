@@ -9,7 +9,7 @@ import struct
 import warnings
 from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import av
 import numpy as np
@@ -293,3 +293,16 @@ def array_blocks(array: np.ndarray, sample_rate: int | None) -> Iterator[Block]:
     for start in range(0, len(samples) if samples.size else 0, BLOCK_SAMPLES):
         part = samples[start : start + BLOCK_SAMPLES].astype(np.float32)
         yield Block((part - middle) / scale, sample_rate, "array")
+
+
+def mp3(samples: np.ndarray, rate: int, *, small: bool = False) -> bytes:
+    """Mono samples as an MP3 file. A `small` one is quick to make, and takes 5 kB a second."""
+    frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "fltp", "mono")
+    frame.sample_rate = rate
+    settings: dict[str, Any] = {"rate": rate, "bit_rate": 96_000}
+    if small:
+        settings = {"rate": 32000, "bit_rate": 40_000, "options": {"compression_level": "7"}}
+    with av.open(file := io.BytesIO(), "w", "mp3") as container:
+        stream = container.add_stream("libmp3lame", layout="mono", **settings)
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return file.getvalue()

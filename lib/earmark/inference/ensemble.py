@@ -159,12 +159,7 @@ class Ensemble:
                 values = [own[f"scores {at}"] for own in outputs]
                 if network.pooling == "features":
                     values = self._once_for_each(network, clips, values)
-                scores = pool(
-                    values,
-                    network.pooling,
-                    logits=network.pool_logits,
-                    **self._kind,
-                )
+                scores = pool(values, network.pooling, logits=network.pool_logits, **self._kind)
                 name = next((n for n in (f"embedding {at}", "embedding") if n in outputs[0]), None)
                 vectors = np.array([own[name].mean(axis=0) for own in outputs]) if name else None
                 results[at] = (scores, vectors)

@@ -142,11 +142,8 @@ def _scored_windows(
 
     parts = recording.steady_parts(ensemble.rates, ensemble.level)
     clips = (
-        (
-            (round(piece.start, 3), round(piece.end, 3)),
-            Clip.of(piece.samples, ensemble.level, recording.row),
-        )
-        for piece in cut_stream(parts, window, hop, full_last=True)
+        ((round(start, 3), round(end, 3)), Clip.of(samples, ensemble.level, recording.row))
+        for start, end, samples in cut_stream(parts, window, hop, full_last=True)
     )
     threads = min(ensemble.threads, 2)  # so that decoding goes on meanwhile
     return in_threads(score, batched(clips, 0 if recording.is_live else SECONDS_AT_ONCE), threads)

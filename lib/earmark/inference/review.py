@@ -1,7 +1,6 @@
 """A page of hits to play, confirm and reject. It holds its own sound, and fetches nothing."""
 
 import base64
-import io
 import json
 from collections import defaultdict
 from collections.abc import Callable, Iterator
@@ -12,7 +11,7 @@ from typing import Any, NamedTuple, Protocol
 import av
 import numpy as np
 
-from earmark.inference.decode import UnreadableAudioError
+from earmark.inference.decode import UnreadableAudioError, mp3
 from earmark.inference.names import checksum
 from earmark.inference.search import Hit, Search
 from earmark.inference.tagging import Recording
@@ -132,16 +131,6 @@ def _within(values: np.ndarray, box: list[float]) -> np.ndarray:
     """The rows between two fractions of the length, and at least one."""
     first = min(int(box[0] * len(values)) + 2, len(values) - 1)  # past the edge's leakage
     return values[first : max(int(box[1] * len(values)) - 2, first + 1)]
-
-
-def mp3(samples: np.ndarray, rate: int) -> bytes:
-    """The content of an MP3 file of these mono samples."""
-    frame = av.AudioFrame.from_ndarray(samples[None].astype(np.float32), "fltp", "mono")
-    frame.sample_rate = rate
-    with av.open(file := io.BytesIO(), "w", "mp3") as container:
-        stream = container.add_stream("libmp3lame", rate, layout="mono", bit_rate=96_000)
-        container.mux([*stream.encode(frame), *stream.encode(None)])
-    return file.getvalue()
 
 
 def _spectrogram(samples: np.ndarray, box: list[float]) -> np.ndarray:

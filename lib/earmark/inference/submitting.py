@@ -111,12 +111,9 @@ def _by_window(
     def work(share: Ensemble, recording: Recording) -> Scores:
         pieces = cut_stream(recording.parts(share.rates, share.level), window, window)
         clips = (
-            (
-                row_id(recording.name, piece.start + window),
-                Clip.of(piece.samples, share.level, recording.row),
-            )
-            for piece in pieces
-            if piece.end - piece.start >= window / 2 or piece.start < asked.get(recording.name, 1)
+            (row_id(recording.name, start + window), Clip.of(samples, share.level, recording.row))
+            for start, end, samples in pieces
+            if end - start >= window / 2 or start < asked.get(recording.name, 1)
         )
         return tagging.tag(share, clips, closed_set=True)
 

@@ -18,14 +18,10 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 
-def padded(values: np.ndarray, length: int, before: int | None = None) -> np.ndarray:
-    """`values` with zeros on both sides up to `length` rows: centred, or `before` rows in."""
-    if len(values) >= length:
-        return values
-    before = (length - len(values)) // 2 if before is None else before
-    result = np.zeros((length, *values.shape[1:]), values.dtype)
-    result[before : before + len(values)] = values
-    return result
+def padded(values: np.ndarray, length: int) -> np.ndarray:
+    """Samples with zeros on both sides, up to `length`."""
+    spare = length - len(values)
+    return np.pad(values, (spare // 2, spare - spare // 2)) if spare > 0 else values
 
 
 def window_starts(total: int, length: int, hop: int) -> np.ndarray:
@@ -119,33 +115,26 @@ class Piece(NamedTuple):
     start: float
     end: float
     samples: dict[int, np.ndarray]
-    is_last: bool  # whether it holds what was left over after the regular pieces
 
 
 def cut_stream(
-    parts: Iterable[dict[int, np.ndarray]],
-    length: float,
-    hop: float,
-    *,
-    context: float = 0.0,
-    full_last: bool = False,
+    parts: Iterable[dict[int, np.ndarray]], length: float, hop: float, *, full_last: bool = False
 ) -> Iterator[Piece]:
     """Cut audio that arrives in `parts` into pieces of `length` seconds, one every `hop`.
 
-    Each piece is given as soon as it is complete, with `context` more seconds on both sides. The
-    last ends with the recording, and with `full_last` it is moved back to keep its length.
+    Each piece is given as soon as it is complete. The last ends with the recording, and with
+    `full_last` it is moved back to keep its length.
     """
     held, count, covered = Held(), 0, 0.0
     for part in parts:
-        held = held.extended(part, min(count * hop - context, held.seconds - length))
-        # Waiting for twice the context makes sure that the last piece is no sliver.
-        while count * hop + length + 2 * context <= held.seconds + 1e-9:
-            start, covered = max(count * hop - context, 0), count * hop + length
-            yield Piece(start, covered + context, held.between(start, covered + context), False)
+        held = held.extended(part, min(count * hop, held.seconds - length))
+        while count * hop + length <= held.seconds + 1e-9:
+            start, covered = count * hop, count * hop + length
+            yield Piece(start, covered, held.between(start, covered))
             count += 1
     if covered < held.seconds - 1e-9:
-        start = max(held.seconds - length if full_last else count * hop - context, 0)
-        yield Piece(start, held.seconds, held.between(start, held.seconds), True)
+        start = max(held.seconds - length, 0) if full_last else count * hop
+        yield Piece(start, held.seconds, held.between(start, held.seconds))
 
 
 def _batches(

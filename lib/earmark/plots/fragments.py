@@ -1,7 +1,6 @@
 """Pieces of HTML that notebooks and the report share. Users' text is always escaped."""
 
 import base64
-import io
 import json
 from collections.abc import Mapping
 from functools import partial
@@ -11,6 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from earmark.inference.decode import mp3
 from earmark.inference.waves import Wave
 from earmark.system.terminal import presentable
 
@@ -47,16 +47,7 @@ def loudest(wave: Wave, rate: int) -> np.ndarray:
 
 def player_html(samples: np.ndarray, rate: int) -> str:
     """A player for a few seconds of sound, as MP3, which every browser plays."""
-    import av
-
     samples = np.pad(samples, (0, rate // 10))
-    samples = (0.8 * samples / max(np.abs(samples).max(), 1e-9)).astype(np.float32)
-    frame = av.AudioFrame.from_ndarray(samples[None], format="fltp", layout="mono")
-    frame.sample_rate = rate
-    data = io.BytesIO()
-    with av.open(data, "w", format="mp3") as container:
-        quickest = {"compression_level": "7"}
-        stream: Any = container.add_stream("mp3", 32000, quickest, layout="mono", bit_rate=40000)
-        container.mux([*stream.encode(frame), *stream.encode(None)])
-    source = f"data:audio/mpeg;base64,{base64.b64encode(data.getvalue()).decode()}"
+    sound = mp3(0.8 * samples / max(np.abs(samples).max(), 1e-9), rate, small=True)
+    source = f"data:audio/mpeg;base64,{base64.b64encode(sound).decode()}"
     return f'<audio controls style="height:32px;width:100%" src="{source}"></audio>'

@@ -67,12 +67,12 @@ def figure(width: float, height: float, *, arranged: bool = True) -> Figure:
     return Figure(figsize=(width, height), dpi=DPI, layout="constrained" if arranged else None)
 
 
-def picture(drawn: Figure, kind: str = "png", dpi: int = DPI, **options: Any) -> bytes:
+def picture(drawn: Figure, kind: str = "png", **options: Any) -> bytes:
     """The figure as an image file, with no text typeset as math."""
     _keep_names_readable(drawn)
     data = io.BytesIO()
     with warnings.catch_warnings(action="ignore", category=UserWarning):  # of a crowded layout
-        drawn.savefig(data, format=kind, dpi=dpi, **options)
+        drawn.savefig(data, format=kind, dpi=DPI, **options)
     return data.getvalue()
 
 
