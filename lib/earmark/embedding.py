@@ -18,7 +18,6 @@ from earmark.data import cache as arrays
 from earmark.errors import EarmarkError
 from earmark.inference import tagging
 from earmark.inference.decode import UnreadableAudioError
-from earmark.inference.progress import warn
 from earmark.inference.tagging import Audio, Recording
 from earmark.inference.waves import Wave
 from earmark.inference.windows import Windows, cut_stream, in_threads, over_windows
@@ -81,7 +80,7 @@ def embed(
 
     def rows(_: object, recording: Recording) -> dict[tuple[str, float, float], np.ndarray]:
         found = {}
-        for start, end, samples in cut_stream(recording.parts([rate], LEVEL), window, hop):
+        for start, end, samples, *_more in cut_stream(recording.parts([rate], LEVEL), window, hop):
             wave = Wave.of(samples[rate], rate)
             vectors = over_windows(network.outputs, [wave], windows)[0]["embedding"]
             found[recording.name, round(start, 3), round(end, 3)] = vectors.mean(axis=0)
@@ -296,7 +295,7 @@ class ArchiveFrames:
             else:
                 left.append(own)
         if left:
-            warn(f"Embedding {len(left):,} recordings; {len(counts):,} are in the cache already.")
+            print(f"Embedding {len(left):,} recordings. The cache has {len(counts):,}.", flush=True)
         with threadpool_limits(1):
             return counts | {own.path: n for own, n in tagging.each(self.trunk, self._embed, left)}
 
