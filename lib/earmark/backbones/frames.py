@@ -3,7 +3,8 @@
 Each output is (1, time, width). The first has a row for every frame, and later ones may have fewer.
 """
 
-import numpy as np
+from itertools import islice
+
 import onnx
 import torch
 from torch import Tensor, nn
@@ -22,19 +23,11 @@ def yamnet_graph(yamnet: Yamnet, *, deep: bool) -> onnx.ModelProto:
 
     With `deep` it adds the last layer, which knows everyday sounds at their own speed.
     """
-    add, steps = int8._Builder(), np.array([int8.MEL_STEP])
-    x = add("Transpose", int8._log_mel(add, yamnet.bank), perm=[1, 2, 0, 3])
+    add = int8.Builder()
+    x = add("Transpose", int8.log_mel(add, yamnet.bank), perm=[1, 2, 0, 3])
     x = add("Reshape", x, [1, 1, yamnet.bank.shape[1], -1])
-    x = add("QuantizeLinear", x, int8.MEL_STEP, np.uint8(int8.MEL_ZERO))
-    activations = yamnet.log_mel(int8._generated_sounds(yamnet.windows.length))
-    for number in range(1, (DEEP_LAYER if deep else INNER_LAYERS[-1]) + 1):
-        for unit in yamnet.get_submodule(f"layer{number}").children():
-            is_fixed = number <= int8.LAST_CALIBRATED
-            made = int8._steps(activations := unit(activations)) if is_fixed else None
-            x = int8._unit(add, x, unit, steps, made)
-            steps = np.ones(unit.conv.out_channels) if made is None else made
-        if number == int8.LAST_CALIBRATED:
-            x = add("DequantizeLinear", x, 1.0)
+    layers = int8.layers(add, x, yamnet)
+    for number, x, steps in islice(layers, DEEP_LAYER if deep else INNER_LAYERS[-1]):
         if number in INNER_LAYERS:
             values = add(
                 "Mul", add("DequantizeLinear", add("Transpose", x, perm=[0, 3, 2, 1]), 1.0), steps

@@ -1,5 +1,6 @@
 """YAMNet as an ONNX graph with 8-bit convolutions, which is how `frozen_trunk` runs it."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ EQUALISING = 0.7  # 1 would give each channel its own range, and 0 its layer's
 LAST_CALIBRATED = 11
 
 
-class _Builder:
+class Builder:
     """Calling it adds a node, and names its result. An input is such a name, or a constant."""
 
     def __init__(self) -> None:
@@ -46,7 +47,7 @@ class _Builder:
         self.graph.output.append(floats(name, "windows", f"{name}_width"))
 
 
-def _log_mel(add: _Builder, bank: np.ndarray) -> str:
+def log_mel(add: Builder, bank: np.ndarray) -> str:
     """`Yamnet.log_mel` as (windows, 1, bands, frames), by one step of Cooley and Tukey's FFT.
 
     Every `PHASES`th sample of a frame goes through a short transform. A second transform, across
@@ -91,7 +92,7 @@ def _steps(activations: torch.Tensor) -> np.ndarray:
     return 2 ** (np.ceil(4 * np.log2(ranges)) / 4) / 255
 
 
-def _unit(add: _Builder, x: str, unit: Any, given: np.ndarray, made: np.ndarray | None) -> str:
+def _unit(add: Builder, x: str, unit: Any, given: np.ndarray, made: np.ndarray | None) -> str:
     """From levels of the steps `given` to levels of the steps `made`, or else floats to floats."""
     conv = torch.nn.utils.fuse_conv_bn_eval(unit.conv, unit.bn)  # transposed next, as its input is
     weights = conv.weight.mT.double().numpy() * given.reshape(-1, conv.weight.shape[1], 1, 1)
@@ -115,21 +116,26 @@ def _unit(add: _Builder, x: str, unit: Any, given: np.ndarray, made: np.ndarray 
 
 
 @torch.no_grad()
-def graph(yamnet: Yamnet) -> onnx.ModelProto:
-    """The outputs of `Yamnet.describe`, from (windows, 15600) "samples"."""
-    add, steps, parts = _Builder(), np.array([MEL_STEP]), []
-    x = add("QuantizeLinear", _log_mel(add, yamnet.bank), MEL_STEP, np.uint8(MEL_ZERO))
+def layers(add: Builder, x: str, yamnet: Yamnet) -> Iterator[tuple[int, str, np.ndarray]]:
+    """Add the layers to a log-mel spectrogram. Gives each one's number, output and steps."""
+    x, steps = add("QuantizeLinear", x, MEL_STEP, np.uint8(MEL_ZERO)), np.array([MEL_STEP])
     activations = yamnet.log_mel(_generated_sounds(yamnet.windows.length))
     for number in range(1, 15):
-        fixed = number <= LAST_CALIBRATED
         for unit in yamnet.get_submodule(f"layer{number}").children():
-            made = _steps(activations := unit(activations)) if fixed else None
+            made = _steps(activations := unit(activations)) if number <= LAST_CALIBRATED else None
             x = _unit(add, x, unit, steps, made)
             steps = np.ones(unit.conv.out_channels) if made is None else made
         if number == LAST_CALIBRATED:
             x = add("DequantizeLinear", x, 1.0)
+        yield number, x, steps
+
+
+def graph(yamnet: Yamnet) -> onnx.ModelProto:
+    """The outputs of `Yamnet.describe`, from (windows, 15600) "samples"."""
+    add, parts = Builder(), []
+    for number, x, steps in layers(add, log_mel(add, yamnet.bank), yamnet):
         if number in TAPS:
-            values = add("DequantizeLinear", x, 1.0) if fixed else x
+            values = add("DequantizeLinear", x, 1.0) if number < LAST_CALIBRATED else x
             course = add("ReduceMean", add("Transpose", values, perm=[0, 2, 3, 1]), [1], keepdims=0)
             for pool in ("ReduceMean", "ReduceMax"):
                 parts.append(add("Mul", add(pool, course, [1], keepdims=0), steps))
