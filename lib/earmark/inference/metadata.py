@@ -1,7 +1,5 @@
 """Metadata as a model's second input: a table's row for each recording, as a vector."""
 
-import csv
-import io
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -13,7 +11,7 @@ import numpy as np
 
 from earmark.errors import EarmarkError, format_list
 from earmark.inference.names import NameIndex
-from earmark.inference.text import column_key, normalise_label, to_number
+from earmark.inference.text import column_key, csv_rows, normalise_label, to_number
 
 Row = Mapping[str, str]
 
@@ -78,11 +76,6 @@ def _cells(table: Any) -> list[list[str]]:
     """The header and the rows, as text."""
     if isinstance(table, Mapping):
         return [list(table), [str(value) for value in table.values()]]
-    try:
-        is_path = isinstance(table, str | PathLike)
-        text = Path(table).expanduser().read_text("utf-8-sig") if is_path else table.to_csv()
-        mark = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-        rows = [row for row in csv.reader(io.StringIO(text), delimiter=mark) if any(row)] or [[]]
-    except (UnicodeDecodeError, csv.Error) as error:
-        raise EarmarkError(f"{table} is not a CSV file in UTF-8: {error}") from error
-    return [[cell.strip() for cell in row] + [""] * (len(rows[0]) - len(row)) for row in rows]
+    is_path = isinstance(table, str | PathLike)
+    rows, _ = csv_rows(Path(table).expanduser() if is_path else table.to_csv())
+    return [row + [""] * (len(rows[0]) - len(row)) for row in rows]

@@ -1,7 +1,5 @@
 """A submission from audio: the sample decides its rows and cells, and every row gets scores."""
 
-import csv
-import io
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -15,6 +13,7 @@ from earmark.inference.listing import is_audio
 from earmark.inference.names import NameIndex, stem
 from earmark.inference.submission_format import last_ends, row_id
 from earmark.inference.tagging import Recording, Scores, warn
+from earmark.inference.text import csv_rows
 from earmark.inference.windows import cut_stream
 
 
@@ -29,13 +28,7 @@ class Sample:
 
     @classmethod
     def read(cls, path: Path) -> "Sample":
-        try:
-            text = path.read_text(encoding="utf-8-sig")
-            mark = max(",;\t", key=text.lstrip().partition("\n")[0].count)
-            lines = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True)
-            header, *rows = [[cell.strip() for cell in row] for row in lines if any(row)] or [[]]
-        except (UnicodeDecodeError, csv.Error) as error:
-            raise EarmarkError(f"{path} is not a CSV file in UTF-8: {error}") from error
+        (header, *rows), mark = csv_rows(path)
         if len(header) < 2:
             raise EarmarkError(f"{path} is not a sample submission: it needs two columns or more.")
         cells = ["".join(row[1:2]) for row in rows[: submission_format.SAMPLED_ROWS]]

@@ -6,6 +6,9 @@ import math
 import re
 import unicodedata
 from collections.abc import Iterable
+from pathlib import Path
+
+from earmark.errors import EarmarkError
 
 SEPARATORS = ",;|"
 FLOATED = re.compile(r"^(-?\d+)\.0+$")  # a whole number, saved from a column of floats
@@ -38,6 +41,17 @@ def join(labels: Iterable[str], separator: str = ",") -> str:
 def split(cell: str, separator: str = ",") -> list[str]:
     parts = next(csv.reader([tidy(cell)], delimiter=separator, skipinitialspace=True), [])
     return [part.strip() for part in parts if part.strip()]
+
+
+def csv_rows(table: Path | str) -> tuple[list[list[str]], str]:
+    """The rows of a CSV file or text, with the header first, and its separator."""
+    try:
+        text = table.read_text(encoding="utf-8-sig") if isinstance(table, Path) else table
+        mark = max(",;\t", key=text.lstrip().partition("\n")[0].count)
+        lines = csv.reader(io.StringIO(text), delimiter=mark, skipinitialspace=True)
+        return [[cell.strip() for cell in row] for row in lines if any(row)] or [[]], mark
+    except (UnicodeDecodeError, csv.Error) as error:
+        raise EarmarkError(f"{str(table)[:200]} is not a CSV file in UTF-8: {error}") from error
 
 
 def escape_formula(text: str) -> str:
