@@ -38,7 +38,7 @@ from earmark.system.files import digest
 
 MARKS = ["path", "start", "end", "label"]
 LONGEST_CUT, LONGEST_EXCERPT = 60, 10  # seconds
-DEMO_EXAMPLES = 3
+DEMO_EXAMPLES, LOWEST_PLAYED = 3, 16000
 
 
 class Search:
@@ -84,7 +84,7 @@ class Search:
             table["path"] = [known.get(path.resolve(), path.resolve()) for path in table["path"]]
         outside = {*self.examples["path"], *self.verdicts["path"]} - {*known.values()}
         self._others = [Recording(path, name=str(path)) for path in sorted(outside)]
-        self._folder, self.rates = folder, [16000]
+        self.rates = [LOWEST_PLAYED]  # of the review page
 
     def sound(self, mark: Any, margin: float = 0.0) -> tuple[np.ndarray, int]:
         """The samples and rate of a row with a `path`, `start` and `end`, up to ten seconds."""
@@ -124,7 +124,9 @@ class Search:
         result's `of(path, start, end)` and `read(first, stop)` give frames, one every `step` s.
         """
         frames = ArchiveFrames(trunk, self._home, self._archive, self._others, fit, settings)
-        self._read, self.rates = frames.recordings, [max(trunk.rate, 16000)]
+        self._read = frames.recordings
+        recorded = max((own.sample_rate or 0 for own in self._read), default=0)
+        self.rates = [max(min(trunk.rate, recorded), LOWEST_PLAYED)]
         if bad := {own.name for own in self._archive} - {own.name for own in self._read}:
             warn("\n  ".join([f"Skipped, as unreadable ({len(bad):,}):", *sorted(bad)]))
         return frames
@@ -162,18 +164,11 @@ class Search:
         tables = [*(str(own.absolute()) for own in self._tables), table]
         given = [str(Path(own).absolute()) if Path(own).exists() else own for own in self._given]
         again = ["earmark", "find", *given, *options, *(f"--verdicts={own}" for own in tables)]
-        train = [
-            "earmark",
-            "run",
-            "quick",
-            "--data",
-            tables[0],
-            "--set",
-            f"data.reviewed_audio={json.dumps(str(self._folder), ensure_ascii=False)}",
-        ]
+        train = ["earmark", "run", "quick", "--data", tables[0]]
         if len(tables) > 1:
             train += ["--set", f"data.reviews={json.dumps(tables[1:], ensure_ascii=False)}"]
-        command = f"{shlex.join(again)}\n# Or, to train a detector: {shlex.join(train)}"
+        remark = f"# Or, to train a detector: {shlex.join(train)}".replace("\n", " ")
+        command = f"{shlex.join(again)}\n{remark}"
         content = review.page(self, _as_hits(hits), total, warn, review.NextRound(table, command))
         written.write(Path(page), content, "review")
 
