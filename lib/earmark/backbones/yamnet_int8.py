@@ -120,6 +120,7 @@ def layers(add: Builder, x: str, yamnet: Yamnet) -> Iterator[tuple[int, str, np.
     """Add the layers to a log-mel spectrogram. Gives each one's number, output and steps."""
     x, steps = add("QuantizeLinear", x, MEL_STEP, np.uint8(MEL_ZERO)), np.array([MEL_STEP])
     activations = yamnet.log_mel(_generated_sounds(yamnet.windows.length))
+    unit: Any
     for number in range(1, 15):
         for unit in yamnet.get_submodule(f"layer{number}").children():
             made = _steps(activations := unit(activations)) if number <= LAST_CALIBRATED else None
