@@ -122,7 +122,7 @@ def test_metrics_match_scikit_learn_and_scipy(offset):
         ),
     }
     for name, formula in formulas.items():
-        expected = np.mean(list(map(formula, truth.T, guess.T)))
+        expected = np.mean(list(map(formula, truth.T, guess.T, strict=True)))
         assert em.score(truth, guess, name) == pytest.approx(expected, abs=1e-7)
 
 
