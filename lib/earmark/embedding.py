@@ -80,10 +80,10 @@ def embed(
 
     def rows(_: object, recording: Recording) -> dict[tuple[str, float, float], np.ndarray]:
         found = {}
-        for start, end, samples, *_more in cut_stream(recording.parts([rate], LEVEL), window, hop):
-            wave = Wave.of(samples[rate], rate)
+        for piece in cut_stream(recording.parts([rate], LEVEL), window, hop):
+            wave = Wave.of(piece.samples[rate], rate)
             vectors = over_windows(network.outputs, [wave], windows)[0]["embedding"]
-            found[recording.name, round(start, 3), round(end, 3)] = vectors.mean(axis=0)
+            found[recording.name, round(piece.start, 3), round(piece.end, 3)] = vectors.mean(axis=0)
         return found
 
     parts = tagging.each(SimpleNamespace(threads=hardware.threads()), rows, recordings)

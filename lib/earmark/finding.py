@@ -5,7 +5,6 @@ import math
 import shlex
 from collections import defaultdict
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from itertools import count
 from pathlib import Path
 from typing import Any
@@ -149,7 +148,7 @@ class Search:
         (form, paths, kind), by_path = self._paths(events, form), {r.path: r for r in self._read}
         findings = [(by_path[hit.path], [hit.event]) for hit in _as_hits(hits)]
         if form != "csv":
-            by_name = defaultdict(list)
+            by_name: dict[str, list[Event]] = defaultdict(list)
             for recording, own in findings:
                 by_name[recording.name] += own
             findings = [(recording, sorted(by_name[recording.name])) for recording in self._read]

@@ -6,7 +6,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks import runs, scale, steps
+from benchmarks import finding, runs, scale, steps
 from earmark.errors import suggest
 from earmark.system import hardware
 from earmark.system.files import read_json, write_json
@@ -22,6 +22,8 @@ CASES = {
     "loaded-model": (runs.loaded,),
     "search": (runs.search,),
     "search-memory": (runs.search_memory,),
+    "find-2-hours": (finding.compared, 2),
+    "find-100-hours": (finding.compared, 100),
     "logmel-step": (steps.compared, ["stock", *RELEASE]),
     "10000-clips": (scale.many_clips, 10_000),
     "100000-clips": (scale.many_clips, 100_000),

@@ -14,7 +14,7 @@ from earmark.readers.spans import read_annotations
 
 NOT_TRUTH = (
     "Files with a detector's scores or verdicts are not taken for labels. "
-    "To train on the rows that you have checked, name the table itself as --data, or see data.reviews"
+    "To train on the rows that you have checked, see data.reviews, or pass the table as --data"
 )
 
 

@@ -76,7 +76,7 @@ def event_layout(
 
 def verdict_layout(table: Annotations, options: DataOptions) -> Layout:
     """A search's verdicts as the only labels: this table's, and those of `data.reviews`."""
-    tables = {Path(name).resolve(): str(name) for name in (table.path, *options.reviews)}
+    tables = {Path(name).resolve(): name for name in (str(table.path), *options.reviews)}
     home, options = (
         table.path.parent.resolve(),
         options.model_copy(update={"reviews": [*tables.values()]}),
