@@ -38,6 +38,7 @@ def home(tmp_path_factory):
     home = tmp_path_factory.mktemp("week")
     run = ["run", toy_recipe(home, WITH_A_MODEL), "--data", tones(home / "data")]
     run += ["--out", home / "day1", "--set", "folds=3", "--set", "metric=log_loss"]
+    table(home / "data/train.csv").assign(weather="dry").to_csv(home / "data/train.csv")
     earmark(*run, "--set", "steps=2")
     earmark(*run, "--set", "steps=20")
     before = {path: path.read_bytes() for path in (home / "day1").rglob("*") if path.is_file()}

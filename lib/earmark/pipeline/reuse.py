@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from earmark.data.dataset import ANNOTATIONS
+from earmark.data.dataset import ANNOTATIONS, METADATA
 from earmark.data.out_folder import (
     CHECKPOINT,
     RECIPE,
@@ -22,7 +22,7 @@ from earmark.system.files import read_json
 
 KEPT_NOTEBOOK = "executed.ipynb"
 # Copied with replaced blends, so that `compare` can still score them and show their settings.
-DESCRIPTIONS = (EXPERIMENT_MARKER, "clips.csv", ANNOTATIONS, RECIPE, RUN)
+DESCRIPTIONS = (EXPERIMENT_MARKER, "clips.csv", ANNOTATIONS, METADATA, RECIPE, RUN)
 TRAINING_FOLDERS = ("members/*/fold*", "members/*/final", "sources/*/members/*/fold*")
 MEMBER_TABLES = [table_name(part, how) for part in ("oof", "test") for how in (None, "mean", "max")]
 
