@@ -29,14 +29,12 @@ def yamnet_graph(yamnet: Yamnet, *, deep: bool) -> onnx.ModelProto:
     layers = int8.layers(add, x, yamnet)
     for number, x, steps in islice(layers, DEEP_LAYER if deep else INNER_LAYERS[-1]):
         if number in INNER_LAYERS:
-            values = add(
-                "Mul", add("DequantizeLinear", add("Transpose", x, perm=[0, 3, 2, 1]), 1.0), steps
-            )
+            levels = add("DequantizeLinear", add("Transpose", x, perm=[0, 3, 2, 1]), 1.0)
+            values = add("Mul", levels, steps)
             add.output(f"layer{number}", "Sqrt", add("Reshape", values, [0, 0, -1]))
     if deep:
-        values = add(
-            "Transpose", add("ReduceMean", add("Sqrt", x), [2], keepdims=0), perm=[0, 2, 1]
-        )
+        means = add("ReduceMean", add("Sqrt", x), [2], keepdims=0)
+        values = add("Transpose", means, perm=[0, 2, 1])
         add.output("last", "Identity", add("Mul", values, DEEP_WEIGHT))
     for output in add.graph.output:
         output.CopyFrom(floats(output.name, 1, f"{output.name}_time", f"{output.name}_width"))

@@ -117,9 +117,8 @@ def _from_experiment(
                 f"{home.name} was run with only_folds={folds}, so it has no predictions for "
                 f"{format_list(lacking, 3)}. Finish it, or use the same only_folds here."
             )
-        poolings = [
-            k for k in ("mean", "max") if (member.folders("oof")[0] / f"oof-{k}.csv").exists()
-        ]
+        folder = member.folders("oof")[0]
+        poolings = [k for k in ("mean", "max") if (folder / table_name("oof", k)).exists()]
         tables = {
             (part, pooling): member.table(part, pooling).loc[rows]
             for part, rows in {"oof": clips, "test": dataset.test.index}.items()
@@ -140,9 +139,8 @@ def _require_same_task(earlier: Dataset, dataset: Dataset, clips: pd.Index, name
     advice = "Use the same --data, and the same `data` settings."
     tasks = [(target_of(own).kind, own.multilabel, own.classes) for own in (earlier, dataset)]
     if tasks[0] != tasks[1]:
-        odd = (
-            format_list(sorted({*earlier.classes} ^ {*dataset.classes}), 5) or "their kind or order"
-        )
+        names = format_list(sorted({*earlier.classes} ^ {*dataset.classes}), 5)
+        odd = names or "their kind or order"
         raise EarmarkError(f"The targets of {name} and of this run differ in {odd}. {advice}")
     for theirs, ours in [(earlier.train, dataset.train.loc[clips]), (earlier.test, dataset.test)]:
         if len(odd := ours.index[theirs["audio_id"].reindex(ours.index) != ours["audio_id"]]):
@@ -165,9 +163,8 @@ def _fold_warnings(name: str, folds: pd.Series | None, dataset: Dataset) -> list
             f"The folds of {name} differ from this run's, and split {split:,} of its groups. So "
             f"the scores of {name} and its blends are too high, and a fitted blend favours it."
         ]
-    if len(set(zip(folds, rows["fold"], strict=True))) > min(
-        folds.nunique(), rows["fold"].nunique()
-    ):
+    pairs = set(zip(folds, rows["fold"], strict=True))
+    if len(pairs) > min(folds.nunique(), rows["fold"].nunique()):
         return [
             f"The folds of {name} differ from this run's. Its own score is still out of fold. A "
             "fitted blend or a stacker may score a little too high, since each of its models "
@@ -203,9 +200,8 @@ def _write(member: Imported, dataset: Dataset, out: Path, name: str) -> None:
             tracks = frame_scores.read_all(member.earlier.folders(part), part)
             means = ((k, [np.mean([t.logits for t in tracks[k]], 0)]) for k in rows if k in tracks)
             frame_scores.write(folder, part, next((t[0].step for t in tracks.values()), 0), means)
-        write_json(
-            folder / PROVENANCE, record
-        )  # the final one is last, and marks the copy as whole
+        # The final one is last, and marks the copy as whole.
+        write_json(folder / PROVENANCE, record)
 
 
 def _copy_model(card: Card, folder: Path, trunks: Path) -> None:

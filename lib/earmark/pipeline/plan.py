@@ -114,6 +114,7 @@ class _Planner:
         metadata, cells = self.metadata(spec.settings | variant.swept)
         pretraining = self.add_pretraining(variant.family, corpus, shared) if corpus else None
         final = [final_fold(self.dataset.folds)] if self.recipe.top.final_fit else []
+        for_all_folds = {"sample_rate": variant.rate, "seed": variant.seed}
         for fold in [*self.folds, *final]:
             name = f"{member}-final" if fold in final else f"{member}-fold{fold}"
             needs = [self.trainings[member, self.folds[0]]] if fold in final else []
@@ -125,12 +126,7 @@ class _Planner:
                 teachers = [self.trainings[teacher, fold] for teacher in variant.teachers]
                 needs.append(self.add_pseudo_labelling(name, teachers, spec.pseudo))
                 made["pseudo_labels"] = f"../{needs[-1].products[0]}"
-            own = {
-                "member": member,
-                "fold": fold,
-                "sample_rate": variant.rate,
-                "seed": variant.seed,
-            }
+            own = {"member": member, "fold": fold} | for_all_folds
             values, name = own | spec.settings | variant.swept, f"{spec.notebook.path.stem}-{name}"
             if variant.after:
                 needs += [own for (k, _), own in self.trainings.items() if k in variant.after]
