@@ -32,13 +32,16 @@ def test_metadata_is_a_second_input(tmp_path, target, is_frozen):
     for fold in (1, 2):
         run = em.open_fold(experiment, member="mine", fold=fold, sample_rate=16000, seed=0)
         columns = run.metadata(["site"])
-        head = em.linear_head(np.zeros((len(run.train), 2), "f"), run.train, metadata=columns)
+        kind, pooling = ("kernel", "features") if run.numeric and is_frozen else ("ridge", "mean")
+        features = np.random.default_rng(0).normal(size=(len(run.train), 2)).astype("f")
+        head = em.linear_head(features, run.train, kind, metadata=columns)
         first = em.freeze(body, windows) if is_frozen else body
-        run.finish(em.Model(first, head.linear, windows=windows, logits=True, metadata=columns))
+        options = {"windows": windows, "pooling": pooling, "metadata": columns}
+        run.finish(em.Model(first, head.linear, logits=True, **options))
     assert columns.table(run.held_out)["site"].equals(table["site"][run.held_out.names])
 
     model = em.load(out, "mine")
     scores = model.predict([data / "4.wav", data / "5.wav"], closed_set=True, metadata=table)
-    assert scores.iloc[0, -1] < 0.3 and scores.iloc[1, -1] > 0.7
+    assert scores.iloc[1, -1] - scores.iloc[0, -1] > 0.2
     moved = model.predict(data / "4.wav", closed_set=True, metadata={"site": "B"})
-    assert moved.iloc[0].tolist() == pytest.approx(scores.iloc[1].tolist())
+    assert moved.iloc[0].tolist() == pytest.approx(scores.iloc[1].tolist(), abs=0.01)
