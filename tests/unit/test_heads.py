@@ -47,7 +47,9 @@ def test_the_logistic_head_is_scikit_learns(split):
     ours = em.linear_head(x, split, "logistic", 0.1).linear(x)
     scaled = ridge.Ridge(x, split.groups).standardised
     theirs = (
-        LogisticRegression(alpha=0.1).fit(scaled, split.targets.argmax(axis=1)).predict_proba(scaled)
+        LogisticRegression(alpha=0.1)
+        .fit(scaled, split.targets.argmax(axis=1))
+        .predict_proba(scaled)
     )
     assert np.exp(ours) / np.exp(ours).sum(axis=1, keepdims=True) == pytest.approx(theirs, abs=0.01)
 

@@ -167,9 +167,7 @@ class Classes(Target):
             "unscored_classes": self.dataset.unscorable,
             "by_class": self.by_class(first.oof).to_dict("index"),
             "confused_pairs": pairs.to_dict("records"),
-            "sections": {
-                self.audit: {"Confusions": f"{'; '.join(worst) or 'none'} (blend)."}
-            },
+            "sections": {self.audit: {"Confusions": f"{'; '.join(worst) or 'none'} (blend)."}},
             "verdict": {"answer": [], "warnings": warnings},
         }
 
