@@ -11,7 +11,7 @@ from earmark.data import labels
 from earmark.errors import format_list
 from earmark.evaluation import metrics
 from earmark.evaluation.blend import fit_blend_weights
-from earmark.evaluation.competition import chosen_metric, ranking_metric
+from earmark.evaluation.competition import ranking_metric
 from earmark.evaluation.intervals import resampled
 from earmark.evaluation.targets import Blend, Target
 from earmark.inference.logits import logits
@@ -42,10 +42,6 @@ class Classes(Target):
     def targets(self) -> np.ndarray:
         """(clips, classes) of 0 and 1, for `rows`."""
         return self.dataset.targets(self.rows["label"])
-
-    @cached_property
-    def metric(self) -> str:
-        return chosen_metric(self.dataset)
 
     @property
     def meaning(self) -> str:

@@ -1,5 +1,6 @@
 """Scoring a submission file against a table of true labels, as Kaggle does."""
 
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -80,16 +81,19 @@ def grade(submitted: Path, truth: Path, metric: str = "") -> Grade:
         )
     join = labels.join if several else "".join
     true = rows["label"].map({cell: join(map(normalise_label, row)) for cell, row in parts.items()})
-    usages = {"All": true} | {
-        usage: true[rows["usage"] == usage] for usage in ("Public", "Private")
-    }
-    results = {
-        usage: {"clips": len(own)}
-        | {k: score_labels(own, scores.loc[own.index], k, multilabel=several) for k in chosen}
-        for usage, own in usages.items()
-        if len(own)
-    }
-    return Grade(pd.DataFrame.from_dict(results, "index"), notes)
+
+    def scored(own: pd.Index) -> dict[str, float]:
+        return {k: score_labels(true[own], scores.loc[own], k, multilabel=several) for k in chosen}
+
+    return Grade(_by_usage(rows, scored), notes)
+
+
+def _by_usage(truth: pd.DataFrame, scored: Callable[[pd.Index], dict[str, float]]) -> pd.DataFrame:
+    """A row of scores for all the truth's clips, and one for each usage that has any."""
+    usages = {usage: truth.index[truth["usage"] == usage] for usage in ("Public", "Private")}
+    usages = {"All": truth.index} | usages
+    results = {k: {"clips": len(own)} | scored(own) for k, own in usages.items() if len(own)}
+    return pd.DataFrame.from_dict(results, "index")
 
 
 def _grade_numbers(table: Table, at: int, path: Path, metric: str) -> Grade | None:
@@ -117,19 +121,12 @@ def _grade_numbers(table: Table, at: int, path: Path, metric: str) -> Grade | No
     if rows.empty or rows.index.has_duplicates:
         raise EarmarkError(f"{path} must give each scored clip exactly one row with a number.")
     true, given = _numbers(answers, path), _numbers(_rows_for(cells, rows.index), table.path)
-    usages = {"All": rows.index} | {
-        k: rows.index[rows["usage"] == k] for k in ("Public", "Private")
-    }
-    results = {
-        usage: {"clips": len(own)}
-        | {
-            name: metrics.score(true.loc[own].to_numpy(), given.loc[own].to_numpy(), name)
-            for name in ([metric] if metric else metrics.OF_NUMBERS)
-        }
-        for usage, own in usages.items()
-        if len(own)
-    }
-    return Grade(pd.DataFrame.from_dict(results, "index"), [])
+
+    def scored(own: pd.Index) -> dict[str, float]:
+        arrays = true.loc[own].to_numpy(), given.loc[own].to_numpy()
+        return {k: metrics.score(*arrays, k) for k in ([metric] if metric else metrics.OF_NUMBERS)}
+
+    return Grade(_by_usage(rows, scored), [])
 
 
 def _usages(table: Table, at: int) -> pd.DataFrame:

@@ -8,7 +8,6 @@ import pandas as pd
 
 from earmark.evaluation import metrics
 from earmark.evaluation.blend import fit_blend_weights
-from earmark.evaluation.competition import chosen_metric
 from earmark.evaluation.intervals import resampled_sums
 from earmark.evaluation.targets import Target
 
@@ -32,10 +31,6 @@ class Numbers(Target):
         """The right answers for `rows`, in the form of a table of predictions."""
         values = self.dataset.targets(self.rows["label"])
         return pd.DataFrame(values, self.rows.index, self.dataset.classes)
-
-    @cached_property
-    def metric(self) -> str:
-        return chosen_metric(self.dataset)
 
     @property
     def lowest(self) -> float:

@@ -15,7 +15,7 @@ import pandas as pd
 
 from earmark.data.dataset import Dataset
 from earmark.evaluation import predictions
-from earmark.evaluation.competition import submission
+from earmark.evaluation.competition import chosen_metric, submission
 from earmark.evaluation.intervals import Estimate, estimate
 from earmark.evaluation.metrics import LOSSES
 from earmark.inference import logits
@@ -71,10 +71,10 @@ class Target(ABC):
     def rows(self) -> pd.DataFrame:
         """The rows of the clip table that are scored."""
 
-    @property
-    @abstractmethod
+    @cached_property
     def metric(self) -> str:
         """The metric's key in metrics.json, such as "map3"."""
+        return chosen_metric(self.dataset)
 
     @property
     def scored_on(self) -> str:

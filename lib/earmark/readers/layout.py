@@ -63,11 +63,8 @@ class Layout:
 
 def clip_layout(place: Path, folder: Folder, found: list[LabelsTable], only: str = "") -> Layout:
     """Clips that are labelled as a whole: by the tables that were `found`, or by their paths."""
-    layout, options, problems = (
-        Layout(folder.root, notes=folder.notes),
-        folder.options,
-        folder.problems,
-    )
+    layout = Layout(folder.root, notes=folder.notes)
+    options, problems = folder.options, folder.problems
     pattern = NamePattern(options.pattern) if options.pattern else None
     roles = pattern.roles if pattern else []
     placed = ClassFolders(folder.audio)
