@@ -152,6 +152,13 @@ def test_replaced_training_is_kept_and_comes_back(toy, finished, tmp_path):
     assert (out / "submission.csv").read_text() == (finished / "submission.csv").read_text()
 
 
+def test_putting_another_blend_first_makes_it_the_submission(toy, finished, tmp_path):
+    out = shutil.copytree(finished, tmp_path / "out")
+    for first, second in ("ab", "ba"):
+        earmark(*toy, *SLOW, "--out", out, "--set", f"blends={{{first}: {{}}, {second}: {{}}}}")
+        assert read_json(out / "ensemble/blend.json")["name"] == first
+
+
 def test_what_a_change_reruns(toy, finished, tmp_path):
     data = shutil.copytree(toy[-1], tmp_path / "data")
 

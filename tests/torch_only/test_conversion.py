@@ -46,6 +46,12 @@ def test_an_architecture_is_exported_once_and_each_copy_keeps_its_own_weights(ki
         monkeypatch.setattr(torch.onnx, "export", None)
 
 
+@pytest.mark.parametrize("epsilon", [1e-8, 1e-10, 1e-20])
+def test_a_small_constant_stays_in_the_graph(epsilon):
+    graph = graph_of(nn.Sequential(of(lambda x: torch.log(x.relu() + epsilon))))
+    assert result_of(graph) == pytest.approx(np.log(EXAMPLES[1].clip(0) + epsilon), rel=1e-4)
+
+
 def test_a_transformer_encoder_converts():
     encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(10, 2, 16, batch_first=True), 1)
     network = nn.Sequential(nn.Unflatten(1, (4, 10)), encoder, nn.Flatten())

@@ -112,6 +112,12 @@ def test_sounds_keep_their_times_beside_silence_and_across_pieces(model, parts, 
     assert (events["end"] - events["start"]).between(0.04, 0.08).all()
 
 
+def test_a_short_clip_is_tagged_as_the_same_sound_at_full_length(model):
+    window = model.ensemble.networks[0].windows.length / RATE
+    short, full = (model.predict(hiss(seconds), RATE) for seconds in (window / 4, window))
+    assert short.to_numpy() == pytest.approx(full.to_numpy(), abs=0.05)
+
+
 def test_events_away_from_a_dropout_are_those_of_the_whole_recording(model):
     whole = hiss(10) * np.random.default_rng(0).choice([1, 9], 800, p=[0.9, 0.1]).repeat(100)
     holed = np.r_[whole[: 3 * RATE], zeros(1.033), whole[round(4.033 * RATE) :]]

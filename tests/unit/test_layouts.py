@@ -243,7 +243,7 @@ def test_lists_subsets_and_recordings(tmp_path):
     dataset = read(tmp_path)
     assert dataset.classes == ["a", "b c"] and found(dataset)["1.wav"] == "a,b c"
     assert dataset.train["source"].tolist() == [0, 0, 1, 1] and len(dataset.test) == 1
-    assert "recording_id as group; unused: mic" in dataset.description
+    assert "recording_id as group; other columns: mic" in dataset.description
 
 
 @pytest.mark.parametrize("placeholder", ["?", "#N/A"])

@@ -6,7 +6,7 @@ import pytest
 from helpers import clips, read, write_rows
 
 from earmark.errors import EarmarkError
-from earmark.inference.metadata import Column, encode, rows_for
+from earmark.inference.metadata import Column, encode, rows_for, unknown_values
 
 NUMBERS = np.arange(30)
 COLUMNS = {
@@ -18,6 +18,14 @@ COLUMNS = {
     "weight": NUMBERS + 0.5,
     "grams": NUMBERS * 1000 + 500,
 }
+
+
+def test_values_that_training_lacked_are_named():
+    columns = [Column("gender", ["f", "m"]), Column("depth", [], 3, 1)]
+    rows = [{"gender": cell, "depth": "9"} for cell in ("M", "female", "")]
+    assert unknown_values(columns, rows) == [
+        "The model reads gender = female as blank. It knows f, m."
+    ]
 
 
 @pytest.fixture

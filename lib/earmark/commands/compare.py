@@ -130,6 +130,8 @@ def score_differences(results: dict[str, Result], *, over_first: bool) -> tuple[
                 gain = paired.gain(own.oof, over=results[alike[0]].oof)
                 rows[name] |= dict(zip(GAIN_COLUMNS, gain.values(), strict=True))
             caption += no_better_than_constant(target, {name: own.oof})
+            caveats = read_json(own.folder / "metrics.json").get("caveats", [])
+            caption += [f"{name}: {line}" for line in caveats]
         if constant := leader.target.constant_scores():
             label = CONSTANT if len(alike) == len(results) else f"{CONSTANT} for {alike[0]}"
             rows[label] = _scores(leader.target, constant)

@@ -123,6 +123,7 @@ def _readme(out: Path, member: str | None, card: Card, known: dict[str, Any]) ->
     metrics, blend = read_json(out / "metrics.json"), read_json(out / BLEND)
     rows = metrics.get("members" if member else "blends", {})
     facts = known | {key: metrics.get(key) for key in ("metric", "scored_on")}
+    facts["warnings"] = metrics.get("verdict", {}).get("warnings", [])
     facts["scores"] = rows.get(member or blend.get("name"))
     weights = _pretrained(out, [member] if member else blend.get("powers", []))
     environment = jinja2.Environment(trim_blocks=True, keep_trailing_newline=True)

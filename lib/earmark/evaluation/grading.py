@@ -103,7 +103,9 @@ def _grade_numbers(table: Table, at: int, path: Path, metric: str) -> Grade | No
     wanted = [truth.column(table.header[own]) for own in columns]
     if wanted == [None]:
         others = truth.others([named_at])
-        wanted = [others[0] if len(others) == 1 else truth.column(*USUAL_NAMES["label"])]
+        if (label := truth.column(*USUAL_NAMES["label"])) is None and len(others) > 1:
+            others = [n for n in others if numeric_targets.is_named_as_number(truth.header[n])]
+        wanted = [others[0] if len(others) == 1 else label]
     if not (found := [own for own in wanted if own is not None]) or len(found) < len(wanted):
         if metric in metrics.OF_NUMBERS:
             raise EarmarkError(f"{path} must have every column of {table.path.name}. {ORDER}")

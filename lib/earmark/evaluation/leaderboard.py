@@ -40,7 +40,8 @@ def publish(out: Path, target: Target, members: Members, alone: Blends, blends: 
     files = target.files(blends)
     submitting = "submission.csv" in files and len(target.dataset.test) > 0
     caveats = (line for own in members.values() for line in own.records[0].get("warnings", []))
-    record["verdict"]["warnings"] += dict.fromkeys(caveats)
+    record["caveats"] = list(dict.fromkeys(caveats))  # about imported predictions' folds
+    record["verdict"]["warnings"] += record["caveats"]
     record["verdict"] = _judge(target, alone, blends, submitting, record["verdict"])
     recipe = {
         "name": name,

@@ -154,6 +154,8 @@ class Ensemble:
                 scores = self._loaded[first]([wave.normalised() for wave in waves])
                 results |= dict.fromkeys(group, (np.asarray(scores), None))
                 continue
+            if self.card.detector and not group[min(group)].span:
+                waves = [_filling(wave, windows.length) for wave in waves]
             outputs = self._over_windows(first, group, clips, waves, windows)
             for at, network in group.items():
                 values = [own[f"scores {at}"] for own in outputs]
@@ -215,6 +217,13 @@ class Ensemble:
             if values.get("embedding") is not shared.get("embedding"):
                 kept[f"embedding {at}"] = values["embedding"]
         return kept
+
+
+def _filling(wave: Wave, length: int) -> Wave:
+    """A short clip, reflected up to a detector's window. Zeros would shift its spectrogram."""
+    if not length // 10 <= len(wave) < length:
+        return wave
+    return Wave(np.pad(wave.codes, (0, length - len(wave)), "reflect"), wave.scale)
 
 
 def _by_first_stage(networks: list[Network]) -> dict[FirstStage, dict[int, Network]]:

@@ -72,6 +72,19 @@ def rows_for(paths: Sequence[str], columns: Sequence[str], table: Any) -> list[R
     return [found[path] for path in paths]
 
 
+def unknown_values(columns: Sequence[Column], rows: Sequence[Row]) -> list[str]:
+    """A sentence for each column of categories that has cells which no network has learnt."""
+    lines = []
+    for name in sorted({column.name for column in columns if not column.spread}):
+        known = {value for column in columns if column.name == name for value in column.values}
+        if new := {row[name] for row in rows if row[name] and category(row[name]) not in known}:
+            lines.append(
+                f"The model reads {name} = {format_list(sorted(new), 5)} as blank. "
+                f"It knows {format_list(sorted(known), 10)}."
+            )
+    return lines
+
+
 def _cells(table: Any) -> list[list[str]]:
     """The header and the rows, as text."""
     if isinstance(table, Mapping):

@@ -131,6 +131,9 @@ def with_metadata(ensemble: Ensemble, recordings: list[Recording], table: Any) -
         paths = [r.source.as_posix() if isinstance(r.source, Path) else r.name for r in recordings]
         for own, row in zip(recordings, metadata.rows_for(paths, columns, table), strict=True):
             own.row = row
+        learnt = [column for network in ensemble.networks for column in network.metadata]
+        for line in metadata.unknown_values(learnt, [own.row or {} for own in recordings]):
+            warn(line)
     return recordings
 
 

@@ -194,7 +194,7 @@ class LocalPool:
         for framework, good in self.usable.items():
             if idle := [gpu for gpu in hardware.gpus() if gpu not in good]:
                 parts.append(f"{framework} can't use GPU {', '.join(idle)}")
-        self.description = "; ".join(parts)
+        self.description = "; ".join(parts) or "none of them trains"
 
     def _gpus(self, step: Step) -> list[str]:
         return list(dict.fromkeys(gpu for name in step.frameworks for gpu in self.usable[name]))

@@ -187,7 +187,9 @@ class _Planner:
             notebook = self.recipe.reader.notebook(name)
             values = self.recipe.reader.settings(name, notebook, {}) | values
             code = keys.analysis_key(notebook, self.out)
-            self.add(self.step(name, notebook, values, needs, name, code, everything), **changes)
+            order = list(values.get("blends", []))  # the first is submitted, and keys ignore order
+            step = self.step(name, notebook, values, needs, name, code, everything, order)
+            self.add(step, **changes)
 
         tables = [f"members/{member}/{part}.csv" for member in members for part in ("oof", "test")]
         chosen: Tree = {"member_names": list(members), "only_folds": top.only_folds}

@@ -111,8 +111,10 @@ class LabelsTable(Roles):
         used = [name if name == role else f"{name} as {role}" for role, name in headers.items()]
         if self.classes:
             used[-1] = f"{len(self.classes)} columns of 0 and 1 as labels"
-        unused = format_list((self.table.header[at] for at in self.unused()), 8)
-        return f"{self.path.name} ({', '.join(used)}{'; unused: ' if unused else ''}{unused})"
+        text = ", ".join(used)
+        if others := [self.table.header[at] for at in self.unused()]:
+            text += f"; other columns: {format_list(others, 8)}"
+        return f"{self.path.name} ({text})"
 
     def paths(self) -> set[str]:
         """The audio that its rows may mean."""

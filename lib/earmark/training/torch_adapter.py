@@ -9,6 +9,7 @@ from contextlib import contextmanager, redirect_stderr, redirect_stdout, suppres
 from functools import cache
 from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -239,13 +240,22 @@ class TorchStage:
             for name in sorted(graph.initializers.keys() & self._weights().keys()):
                 graph.inputs.append(weight := graph.initializers.pop(name))
                 weight.const_value = None
-            program.optimize()
+            _optimise(program)
         for node in graph.all_nodes():
             node.metadata_props.clear()  # stack traces, with the paths of this machine
         return program.model_proto
 
     def save_weights(self, folder: Path) -> None:
         save_weights(self.module.inner, folder)
+
+
+def _optimise(program: Any) -> None:
+    """Without onnxscript's rules for no-ops, which take `x + 1e-8` for `x`, and so make log(0)."""
+    from onnxscript import rewriter
+
+    rules = [rule for rule in rewriter._DEFAULT_REWRITE_RULES if rule not in rewriter._no_op.rules]
+    with mock.patch.object(rewriter, "_DEFAULT_REWRITE_RULES", rules):
+        program.optimize()
 
 
 @contextmanager
