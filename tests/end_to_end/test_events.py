@@ -78,11 +78,19 @@ def test_both_kinds_of_member_find_the_events(home):
     assert set(found["fname"]) == {f"{number}.wav" for number in range(6)}
 
 
+def assert_same_events(found, expected):
+    """A blend interpolates its coarser member's frames. Where two windows meet, the stored frames
+    mix both and a search uses one, which can move an edge by a frame of the finer member."""
+    assert found["label"].tolist() == expected["label"].tolist()
+    np.testing.assert_allclose(found[["start", "end"]], expected[["start", "end"]], atol=0.063)
+    np.testing.assert_allclose(found["score"], expected["score"], atol=0.05)  # that frame counts
+
+
 def test_a_search_finds_what_the_run_found_in_an_unannotated_recording(home):
     model = em.load(home / "out", trust_code=True)
     found = model.events(home / "data/6.wav").assign(fname="6.wav")
     saved = pd.read_csv(home / "out/events/test.csv")
-    pd.testing.assert_frame_equal(found[list(saved)], saved, atol=0.01)
+    assert_same_events(found, saved)
     truth = pd.read_csv(home / "truth.txt", sep="\t", names=["start", "end", "label"])
     assert all(part["matched"].all() for part in matched(found, truth.assign(fname="6.wav")))
 
@@ -94,10 +102,10 @@ def test_the_table_of_thresholds_is_what_a_search_finds(home, threshold):
     blend, seconds = analysis.blend(), analysis.dataset.test["seconds"]
     tracks = {k: read_all(own.folders("test"), "test") for k, own in analysis.members.items()}
     fitter = Fitter(tracks, seconds, analysis.dataset.events[:0], analysis.dataset.classes, 1)
-    expected = replace(blend, fitter=fitter).search(threshold).drop(columns="fname")
+    expected = replace(blend, fitter=fitter).search(threshold)
     model = em.load(home / "out", trust_code=True)
     found = model.events(home / "data/6.wav", threshold=threshold)
-    pd.testing.assert_frame_equal(found[list(expected)], expected, atol=0.01, check_dtype=False)
+    assert_same_events(found, expected)
 
 
 def test_a_long_quiet_recording_gives_its_events_and_silence_gives_none(home):

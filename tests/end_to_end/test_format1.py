@@ -56,7 +56,7 @@ def test_every_member_and_the_blend_predict_as_stored_and_stay_as_they_were(work
         assert_as_stored(scores, out / f"members/{name}-16000/test.csv")
     assert library.load(out, "yamnet-16000").embed(work / "data/test").shape == (3, 1024)
     assert "The parameters are the same" in earmark("compare", out, out)
-    assert "saved its predictions but no model" in earmark(
+    assert "has predictions but no model" in earmark(
         "predict", out, work / "data/test", "--member", "forest-16000", ok=False
     )
     earmark("export", out, work / "exported", "--member", "refitted-16000")
