@@ -76,6 +76,9 @@ def events_of(recording, *spans):
 
 def sampler(recording, kind, *spans):
     clips = replace(recording, annotated=np.array([kind]))
+    if kind == "reviewed":  # beside an annotated recording, which gives the background
+        names, kinds = np.array(["0.wav", "other.wav"], object), np.array([kind, "events"])
+        clips = replace(clips[np.array([0, 0])], names=names, annotated=kinds)
     return em.EventSampler(clips, events_of(recording, *spans), ["high", "low"])
 
 
@@ -93,6 +96,13 @@ def test_events_that_touch_are_parted_in_the_targets(recording):
 def test_a_review_teaches_nothing_about_the_rest_of_its_recording(recording):
     given = framewise(recording, "reviewed", (1.22, 1.78, "high", 1), (2.05, 2.45, "low", 0))
     assert given == ["??011110????????????", "??????????00000?????"]
+
+
+def test_with_reviews_alone_a_few_unreviewed_frames_are_taught_as_background(recording):
+    clips = replace(recording, annotated=np.array(["reviewed"]))
+    alone = em.EventSampler(clips, events_of(recording, (1.1, 1.9, "high", 1)), ["high", "low"])
+    high, low = alone.targets(0, 0, 8, 80)[1].T
+    assert (high[13:17] > 0.99).all() and np.isnan(low).mean() == 7 / 8 and np.nanmax(low) == 0
 
 
 def test_a_clip_label_says_what_is_absent_but_not_when(recording):

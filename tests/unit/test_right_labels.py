@@ -67,7 +67,7 @@ def test_whole_numbers_are_one_class_however_they_were_saved(tmp_path):
     clips(tmp_path, *NAMES, "4.wav", "5.wav")
     table(tmp_path / "train.csv", "fname label", NAMES, ["0", "10", "1.5", "007"])
     table(tmp_path / "val.csv", "fname label", ["4.wav", "5.wav"], ["0.0", "10.00"])
-    assert read(tmp_path).classes == ["0", "007", "1.5", "10"]
+    assert read(tmp_path, target="classes").classes == ["0", "007", "1.5", "10"]
 
 
 def test_rival_label_columns(tmp_path):
