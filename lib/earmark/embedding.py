@@ -279,8 +279,7 @@ class ArchiveFrames:
         if not (count := sum(map(len, parts))):
             raise UnreadableAudioError("it is empty")
         arrays.save_parts(place := self._place(recording.path), parts, count)
-        facts = [count, recording.seconds, recording.sample_rate, sorted(recording.damage)]
-        write_json(place.with_suffix(".json"), {"facts": facts})
+        write_json(place.with_suffix(".json"), {"facts": [count, *recording.facts()]})
         record_in_cache(place.with_suffix(".json"))
         return count
 
@@ -289,9 +288,8 @@ class ArchiveFrames:
         counts, left = {}, []
         for own in recordings:
             if facts := read_json(self._place(own.path).with_suffix(".json")).get("facts"):
-                counts[own.path], own.seconds, own.sample_rate, damage = facts
-                own.damage = set(damage)
-                own.report_damage()
+                counts[own.path] = facts[0]
+                own.restore(facts[1:])
             else:
                 left.append(own)
         if left:

@@ -113,9 +113,7 @@ class Search:
         searched, left = dict(self._db.execute("SELECT * FROM searched")), []
         for recording in self._recordings:
             if facts := searched.pop(stamps[recording.name], None):
-                recording.seconds, recording.sample_rate, damage = json.loads(facts)
-                recording.damage = set(damage)
-                recording.report_damage()
+                recording.restore(json.loads(facts))
                 self._done[stamps[recording.name]] = recording
             else:
                 left.append(recording)
@@ -127,7 +125,7 @@ class Search:
         return left
 
     def _add(self, stamp: str, recording: Recording, events: list[Event]) -> None:
-        facts = json.dumps([recording.seconds, recording.sample_rate, sorted(recording.damage)])
+        facts = json.dumps(recording.facts())
         with self._db:
             self._db.execute("INSERT INTO searched VALUES (?, ?)", (stamp, facts))
             rows = ((stamp, *event) for event in events)

@@ -88,6 +88,16 @@ class Recording:
         assert isinstance(self.source, Path)
         return self.source
 
+    def facts(self) -> list[Any]:
+        """What decoding found out, in a form for JSON."""
+        return [self.seconds, self.sample_rate, sorted(self.damage)]
+
+    def restore(self, facts: list[Any]) -> None:
+        """Take stored `facts` in place of decoding, and report any damage again."""
+        self.seconds, self.sample_rate, damage = facts
+        self.damage = set(damage)
+        self.report_damage()
+
     def report_damage(self) -> None:
         if self.damage:
             warn(f"{self.name} is damaged: {'; '.join(sorted(self.damage))}. The rest is scored.")
