@@ -42,7 +42,7 @@ if TYPE_CHECKING:
 
 BLEND_OUTPUTS = ("ensemble", "submissions", "submission.csv", "metrics.json")
 CLIPS_CHECKED, TOLERANCE = 4, 0.01  # how a saved model is compared with the notebook's
-PROMPT_SECONDS = 1.6  # the longest that a detector's frame should wait for its window
+LATENCY_SECONDS = 1.6  # the longest that a detector's frame should wait for its window
 FRAMES_IN_SPAN = 16  # finer than its windows' steps, since an event's ends fall between those
 Function = Callable[[list[np.ndarray]], np.ndarray]
 
@@ -261,13 +261,13 @@ def _as_detector(card: Card, span: float) -> Card:
             for path in network.files:
                 values = Graph(path)(values)
         frames = values["frames"].shape[1] if "frames" in values else 0
-        networks.append(_prompt(network, frames) if frames else replace(network, span=span))
+        networks.append(_low_latency(network, frames) if frames else replace(network, span=span))
         steps.append(networks[-1].seconds / (frames or FRAMES_IN_SPAN))
     detector = Detector(round(min(steps), 9), [0.5] * len(card.classes))
     return Card(card.classes, True, networks, detector)
 
 
-def _prompt(network: Network, frames: int) -> Network:
+def _low_latency(network: Network, frames: int) -> Network:
     """With windows that let a stream report within 2 s, if that at most triples the work.
 
     They come more often, and give the frames near their ends, all but the last twelfth.
@@ -275,8 +275,8 @@ def _prompt(network: Network, frames: int) -> Network:
     assert network.windows
     windows, rate, step = network.windows, network.sample_rate, network.seconds / frames
     hop, context = (windows.hop or windows.length // 2) / rate, math.ceil(frames / 12) * step
-    shorter = (PROMPT_SECONDS - context + 1e-9) // step * step
-    if (network.seconds + hop) / 2 <= PROMPT_SECONDS + 2 * step or not hop / 3 <= shorter <= hop:
+    shorter = (LATENCY_SECONDS - context + 1e-9) // step * step
+    if (network.seconds + hop) / 2 <= LATENCY_SECONDS + 2 * step or not hop / 3 <= shorter <= hop:
         return network
     shift = round((network.seconds - shorter) / 2 - context, 9)
     return replace(network, windows=replace(windows, hop=round(shorter * rate)), shift=shift)

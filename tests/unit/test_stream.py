@@ -22,7 +22,7 @@ from earmark.inference.cards import CARD, Card, Detector, Network
 from earmark.inference.events import delay
 from earmark.inference.windows import Windows
 from earmark.readers.demo import write_wav
-from earmark.saving import _prompt
+from earmark.saving import _low_latency
 
 KINDS = ("frames", "smoothed", "shifted", "spans", "clips")
 
@@ -99,7 +99,7 @@ def test_each_event_comes_within_the_stated_delay(tmp_path, kind):
 )
 def test_a_new_detector_gets_prompt_windows_where_they_are_affordable(seconds, hop, shift):
     length = round(seconds * RATE)
-    network = _prompt(Network((), RATE, "robust", Windows(length, length * 3 // 4)), 48)
+    network = _low_latency(Network((), RATE, "robust", Windows(length, length * 3 // 4)), 48)
     assert (network.windows.hop / RATE, network.shift) == pytest.approx((hop, shift))
 
 
